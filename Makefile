@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint faults bench lock programs
+
+demo: .venv/runtime
+	@$(BIN)/python -m lab.programs demo
+	@exec $(BIN)/python -m lab.demo $(PORT)
+
+test: programs
+	$(BIN)/pytest -n 2 --dist loadgroup -q
+
+lint: .venv/development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+faults: programs
+	FAULTS=all $(BIN)/pytest -n 2 --dist loadgroup -q tests/faults
+
+bench: programs
+	$(BIN)/python -m bench $(ONLY)
+
+# Needs uv.
+lock:
+	uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
+	uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate --extra dev \
+		-c requirements.txt -o requirements-dev.txt
+
+programs: .venv/development
+	@$(BIN)/python -m lab.programs tests
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Keywatch needs Python 3.11 or later.")'
+	@$(PYTHON) -m venv .venv || { echo "Install the package python3-venv."; exit 1; }
+
+.venv/runtime: requirements.txt | $(BIN)/pip
+	$(BIN)/pip install -q -r requirements.txt -e .
+	@touch $@
+
+.venv/development: requirements-dev.txt | $(BIN)/pip
+	$(BIN)/pip install -q -r requirements-dev.txt -e .
+	@touch $@ .venv/runtime
