@@ -1,0 +1,35 @@
+"""The least that an account needs, as `ACL SETUSER` lines. Tests run under exactly these."""
+
+from keywatch.servers.capabilities import Capabilities
+
+SCANNING = (
+    "ping select time info readonly cluster|nodes config|get dbsize scan type pttl memory|usage "
+    "object|encoding strlen hlen llen scard zcard xlen arcount client|no-touch client|id"
+)
+# The slow log, the server audit, and inspecting one key.
+DIAGNOSING = "slowlog|get"
+REMEDIATING = ""
+
+# ACL SETUSER rejects a line that names a command which the server does not have.
+_ONLY_IF_PRESENT = {
+    "arcount": "ARCOUNT",
+    "client|no-touch": "CLIENT NO-TOUCH",
+    "config|get": "CONFIG GET",
+    "config|set": "CONFIG GET",
+    "memory|usage": "MEMORY USAGE",
+    "object|encoding": "OBJECT ENCODING",
+    "slowlog|get": "SLOWLOG GET",
+}
+
+
+def scanning_line(capabilities: Capabilities, password: str = "PASSWORD") -> str:
+    return _line("keywatch-scan", password, f"{SCANNING} {DIAGNOSING}", capabilities)
+
+
+def remediation_line(capabilities: Capabilities, password: str = "PASSWORD") -> str:
+    return _line("keywatch-fix", password, f"{SCANNING} {REMEDIATING}", capabilities)
+
+
+def _line(user: str, password: str, commands: str, capabilities: Capabilities) -> str:
+    present = [name for name in commands.split() if capabilities.get(_ONLY_IF_PRESENT.get(name, "")) != "missing"]
+    return f"ACL SETUSER {user} reset on >{password} ~* " + " ".join(f"+{name}" for name in dict.fromkeys(present))

@@ -1,0 +1,191 @@
+"""One connection to one server process.
+
+It never reconnects and never resends, where redis-py may do both. A SCAN cursor, NO-TOUCH, the selected
+database and WAIT all belong to one connection, and a write that is sent twice can lose data.
+"""
+
+import ssl
+import time
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any, Self
+
+import hiredis
+
+from keywatch.servers.errors import LoginFailed, Refused, ServerError, Unreachable, Unsuitable
+from keywatch.servers.sockets import explain_tls_failure, open_socket, speaks_tls
+from keywatch.servers.target import Address, Login, Target
+
+Argument = bytes | str | int | float
+Command = Sequence[Argument]
+Info = dict[str, str]
+
+TIMEOUT_SECONDS = 5.0
+# A server that trickles bytes never trips the timeout, so one answer also has limits in all.
+LONGEST_ANSWER_SECONDS = 120
+LARGEST_ANSWER_BYTES = 600 * 1024**2
+_INCOMPLETE = object()
+
+
+def pack(commands: Iterable[Command]) -> bytes:
+    return b"".join([hiredis.pack_command(tuple(command)) for command in commands])  # type: ignore[arg-type]
+
+
+class Connection:
+    def __init__(self, target: Target, address: Address | None = None, timeout: float = TIMEOUT_SECONDS) -> None:
+        self.address = address or target.address
+        self.timeout = timeout
+        self._reader = hiredis.Reader(replyError=Refused, notEnoughData=_INCOMPLETE)
+        self._replies: list[Any] = []
+        self._socket = open_socket(self.address, target.tls, timeout)
+        try:
+            self._log_in(target.login, self._greet(uses_tls=target.tls is not None))
+        except ServerError:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def call(self, *command: Argument) -> Any:
+        (reply,) = self.pipeline([command])
+        if isinstance(reply, Refused):
+            raise reply
+        return reply
+
+    def ask(self, *command: Argument) -> Any:
+        """Like `call`, but None where the server lacks the command or the account may not use it."""
+        try:
+            return self.call(*command)
+        except Refused as refusal:
+            if refusal.is_temporary:
+                raise
+            return None
+
+    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        """A command that fails has a `Refused` in place of its reply."""
+        self.send(pack(commands))
+        return self.receive(len(commands))
+
+    def info(self, *section: str) -> Info:
+        """Empty where INFO is not allowed."""
+        lines = (self.ask("INFO", *section) or b"").decode(errors="replace").splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
+    def config(self, pattern: str) -> dict[str, str]:
+        """Empty where CONFIG is not allowed."""
+        return {name: value.decode() for name, value in as_map(self.ask("CONFIG", "GET", pattern)).items()}
+
+    def send(self, packed: bytes) -> None:
+        try:
+            self._socket.sendall(packed)
+        except OSError as error:
+            raise self._broken(error) from None
+
+    def receive(self, count: int) -> list[Any]:
+        deadline, received = time.monotonic() + LONGEST_ANSWER_SECONDS, 0
+        while not self._parse(count):
+            read = self._read(self.timeout)
+            received += read
+            if not read:
+                raise self._broken(TimeoutError())
+            if received > LARGEST_ANSWER_BYTES or time.monotonic() > deadline:
+                self.close()
+                raise Unsuitable(f"{self.address} sent an answer that does not end.")
+        replies, self._replies = self._replies, []
+        return replies
+
+    def has_answered(self, count: int, within: float) -> bool:
+        """Whether `receive(count)` would return at once, after one wait of at most `within` seconds."""
+        return self._parse(count) or (self._read(within) > 0 and self._parse(count))
+
+    def _parse(self, count: int) -> bool:
+        try:
+            self._replies += islice(iter(self._reader.gets, _INCOMPLETE), count - len(self._replies))
+        except (hiredis.ProtocolError, UnicodeError, MemoryError):
+            self.close()
+            # What it said is left out: this must not be a way to read another service's replies.
+            raise Unsuitable(f"{self.address} answers, but it is not Redis or Valkey.") from None
+        return len(self._replies) == count
+
+    def _read(self, timeout: float) -> int:
+        try:
+            self._socket.settimeout(max(timeout, 1e-6))
+            data = self._socket.recv(1 << 18)
+        except TimeoutError:
+            data = None
+        except OSError as error:
+            raise self._broken(error) from None
+        self._socket.settimeout(self.timeout)
+        if data == b"":
+            raise self._broken(ConnectionResetError())
+        self._reader.feed(data or b"")
+        return len(data or b"")
+
+    def _broken(self, error: OSError) -> ServerError:
+        """A reply that came late would be taken for the next command's, so the connection ends here."""
+        self.close()
+        if isinstance(error, TimeoutError):
+            return Unreachable(f"{self.address} did not answer within {self.timeout:g} s.")
+        if isinstance(error, ssl.SSLError) and "ALERT" in (error.reason or ""):
+            return explain_tls_failure(self.address, error)
+        return Unreachable(f"{self.address} closed the connection.")
+
+    def _greet(self, uses_tls: bool) -> Any:
+        """PING comes first, so that a password goes only to something that speaks Redis."""
+        try:
+            (greeting,) = self.pipeline([["PING"]])
+        except ServerError as error:
+            if not uses_tls and self.address.port and speaks_tls(self.address, min(self.timeout, 1)):
+                raise Unsuitable(f"{self.address} needs TLS. Use rediss://, or turn TLS on.") from None
+            if uses_tls and "closed" in str(error):
+                raise Unreachable(f"{error} It may need a client certificate that it trusts.") from None
+            raise
+        if not isinstance(greeting, Refused) and greeting != b"PONG":
+            raise Unsuitable(f"{self.address} answers, but it is not Redis or Valkey.")
+        if isinstance(greeting, Refused) and greeting.code == "DENIED":
+            raise Unsuitable(f"{self.address} is in protected mode, and accepts only local connections.")
+        if "max number of clients" in str(greeting):
+            raise Unreachable(f"{self.address} has reached its limit of clients.")
+        return greeting
+
+    def _log_in(self, login: Login, greeting: Any) -> None:
+        if not login:
+            if isinstance(greeting, Refused) and greeting.code == "NOAUTH":
+                raise LoginFailed(f"{self.address} needs a password.")
+            return
+        # Before 6.0 AUTH takes no user name, and since then it means "default" when given none.
+        username = [] if login.username in ("", "default") else [login.username]
+        (reply,) = self.pipeline([["AUTH", *username, login.password]])
+        # The server's own words are left out, because an "unknown command" error quotes the arguments.
+        if isinstance(reply, Refused):
+            if "without any password" in str(reply) or "no password is set" in str(reply):
+                raise LoginFailed(f"{self.address} has no password set, but one was given.")
+            raise LoginFailed(f"Wrong password or user name for {self.address}.")
+
+
+def as_map(reply: list[Any] | None) -> dict[str, Any]:
+    """RESP2 sends a map as a flat list of names and values."""
+    items = reply or []
+    return {name.decode(errors="replace"): value for name, value in zip(items[::2], items[1::2], strict=False)}
+
+
+def fields(value: str) -> dict[str, str]:
+    """An INFO value like `keys=3,expires=0`."""
+    return dict(item.split("=", 1) for item in value.split(",") if "=" in item)
+
+
+def replicas_in(info: Info) -> list[dict[str, str]]:
+    return [fields(value) for name, value in info.items() if name.startswith("slave") and name[5:].isdigit()]
+
+
+def key_counts(info: Info) -> dict[int, int]:
+    """Keys per database that has any."""
+    names = [name for name in info if name.startswith("db") and name[2:].isdigit()]
+    return {int(name[2:]): int(fields(info[name])["keys"]) for name in names}

@@ -1,0 +1,38 @@
+"""What can go wrong with a server. Each message is a sentence for users, and holds no secret."""
+
+
+class ServerError(Exception):
+    pass
+
+
+class Unreachable(ServerError):
+    """No connection, or a broken one. A command that was already sent may or may not have run."""
+
+
+class LoginFailed(ServerError):
+    pass
+
+
+class Unsuitable(ServerError):
+    """What answers is not something that Keywatch can work with, and trying again will not help."""
+
+
+class Refused(ServerError):
+    """An error reply: the command did not run, or (in a script) stopped where it failed."""
+
+    @property
+    def code(self) -> str:
+        return str(self).partition(" ")[0]
+
+    @property
+    def is_unknown_command(self) -> bool:
+        return "unknown command" in str(self).lower() or "unknown subcommand" in str(self).lower()
+
+    @property
+    def is_redirect(self) -> bool:
+        """The key's slot is on another node, or on its way there."""
+        return self.code in ("MOVED", "ASK", "TRYAGAIN")
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.code in ("LOADING", "BUSY", "MASTERDOWN", "CLUSTERDOWN")

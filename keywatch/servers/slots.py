@@ -1,0 +1,28 @@
+"""Cluster hash slots."""
+
+from binascii import crc_hqx
+from collections.abc import Iterable
+
+SLOT_COUNT = 16384
+
+
+def hash_tag(key: bytes) -> bytes | None:
+    """What stands between the first `{` and the next `}`, unless that is nothing."""
+    tag, closed, _ = key.partition(b"{")[2].partition(b"}")
+    return tag if closed and tag else None
+
+
+def slot_of(key: bytes) -> int:
+    return crc_hqx(hash_tag(key) or key, 0) % SLOT_COUNT
+
+
+def describe(slots: Iterable[int], most_ranges: int = 6) -> str:
+    """Like "0-5460, 9000"."""
+    ranges: list[list[int]] = []
+    for slot in sorted(slots):
+        if ranges and ranges[-1][1] == slot - 1:
+            ranges[-1][1] = slot
+        else:
+            ranges.append([slot, slot])
+    text = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges[:most_ranges])
+    return text + (f" and {len(ranges) - most_ranges} more ranges" if len(ranges) > most_ranges else "")

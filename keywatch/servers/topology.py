@@ -1,0 +1,203 @@
+"""From one address to every node of a deployment: standalone, replicated, Sentinel or Cluster."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from keywatch.servers import slots
+from keywatch.servers.connection import Connection, Info, as_map, replicas_in
+from keywatch.servers.errors import LoginFailed, ServerError, Unreachable, Unsuitable
+from keywatch.servers.target import Address, Login, Target
+
+MOST_PEERS_TRIED = 4
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+@dataclass
+class Shard:
+    """A primary and its replicas, at the addresses that reach them. Outside a cluster there is one."""
+
+    primary: Address
+    replicas: list[Address] = field(default_factory=list)
+    slots: frozenset[int] = frozenset()
+    # Slots on their way in or out. A primary tells only of its own, so see `moving_slots`.
+    moving: frozenset[int] = frozenset()
+    # Rises when the shard gains a slot or fails over.
+    epoch: int = 0
+    node_ids: dict[Address, str] = field(default_factory=dict)
+
+    @property
+    def nodes(self) -> list[Address]:
+        return [self.primary, *self.replicas]
+
+
+@dataclass
+class Topology:
+    kind: Literal["standalone", "sentinel", "cluster"]
+    shards: list[Shard]
+    # Other nodes that can describe the deployment.
+    peers: tuple[Address, ...] = ()
+    # What could not be seen, in sentences.
+    gaps: list[str] = field(default_factory=list)
+
+    def shard_of_slot(self, slot: int) -> Shard:
+        for shard in self.shards:
+            if slot in shard.slots or not shard.slots:
+                return shard
+        raise Unreachable(f"No node serves slot {slot}.")
+
+    def shard_of(self, key: bytes) -> Shard:
+        return self.shard_of_slot(slots.slot_of(key))
+
+
+def discover(target: Target) -> Topology:
+    """Every address in the result was registered, or was named by the registered server."""
+    failures = []
+    for address in dict.fromkeys([target.address, *target.peers[:MOST_PEERS_TRIED]]):
+        try:
+            with _connect_seed(target, address) as seed:
+                return _describe(target, seed)
+        except Unreachable as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def connect_primary(target: Target, shard: Shard) -> Connection:
+    """Raises `Unreachable` if the node has stopped being the primary; discover again then."""
+    connection = Connection(target, shard.primary)
+    try:
+        if identify(connection).get("role") == "slave":
+            raise Unreachable(f"{shard.primary} is no longer the primary.")
+    except ServerError:
+        connection.close()
+        raise
+    return connection
+
+
+def identify(connection: Connection) -> Info:
+    """INFO. Where that is blocked, the mode and role from HELLO, which no ACL can forbid."""
+    if info := connection.info():
+        return info
+    hello = as_map(connection.ask("HELLO", 2))
+    role = "slave" if hello.get("role") == b"replica" else "master"
+    return {"redis_mode": hello.get("mode", b"standalone").decode(), "role": role}
+
+
+def moving_slots(primary: Connection) -> frozenset[int]:
+    """The slots that this node is migrating or importing."""
+    for line in (primary.ask("CLUSTER", "NODES") or b"").decode().splitlines():
+        if "myself" in line.split()[2]:
+            return _parse_slots(line.split()[8:])[1]
+    return frozenset()
+
+
+def _mode(info: Info) -> str:
+    return "cluster" if info.get("cluster_enabled") == "1" else info.get("redis_mode") or info.get("server_mode", "")
+
+
+def _connect_seed(target: Target, address: Address) -> Connection:
+    try:
+        return Connection(replace(target, login=target.sentinel_login or target.login), address)
+    except LoginFailed as failure:
+        # A Sentinel with no password of its own turns down the login that is meant for the data nodes.
+        try:
+            anonymous = Connection(replace(target, login=Login()), address)
+        except ServerError:
+            raise failure from None
+        if _mode(identify(anonymous)) == "sentinel":
+            return anonymous
+        anonymous.close()
+        raise
+
+
+def _describe(target: Target, seed: Connection) -> Topology:
+    info = identify(seed)
+    if _mode(info) == "sentinel":
+        return _from_sentinel(target, seed)
+    if _mode(info) == "cluster":
+        return _from_cluster(target, seed)
+    if info.get("role") == "slave" and "master_host" in info:
+        primary = _reachable(target, info["master_host"], info["master_port"])
+        return Topology("standalone", [Shard(primary, [seed.address])])
+    replicas = [_reachable(target, node["ip"], node["port"]) for node in replicas_in(info) if node["port"] != "0"]
+    return Topology("standalone", [Shard(seed.address, replicas)])
+
+
+def _from_sentinel(target: Target, seed: Connection) -> Topology:
+    services = {as_map(entry)["name"].decode(): as_map(entry) for entry in seed.call("SENTINEL", "MASTERS")}
+    name = target.sentinel_service or (next(iter(services)) if len(services) == 1 else "")
+    if name not in services:
+        raise Unsuitable(
+            f"{seed.address} is a Sentinel that watches {', '.join(sorted(services)) or 'nothing'}. "
+            f"Name the service, as in redis+sentinel://{seed.address}/NAME."
+        )
+
+    def address_of(node: dict[str, bytes]) -> Address:
+        return _reachable(target, node["ip"].decode(), node["port"].decode())
+
+    def listed(*command: str) -> list[Address]:
+        return [address_of(as_map(node)) for node in seed.ask("SENTINEL", *command, name) or []]
+
+    # During a failover this names the promoted replica sooner than the list of services does.
+    host, port = seed.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name)
+    primary = address_of({"ip": host, "port": port})
+    replicas = [address for address in listed("SLAVES") if address != primary]
+    return Topology("sentinel", [Shard(primary, replicas)], peers=tuple(listed("SENTINELS")))
+
+
+def _from_cluster(target: Target, seed: Connection) -> Topology:
+    listing = seed.ask("CLUSTER", "NODES")
+    if listing is None:
+        gap = f"{seed.address} is in a cluster, but CLUSTER NODES is not allowed, so the other nodes were not seen."
+        return Topology("cluster", [Shard(seed.address)], gaps=[gap])
+    shards: dict[str, Shard] = {}
+    replicas: list[tuple[str, str, Address]] = []
+    for line in listing.decode().splitlines():
+        node_id, announced, flags, primary_id, _, _, epoch, _, *ranges = line.split()
+        if "handshake" in flags or "noaddr" in flags:
+            continue
+        address = seed.address if "myself" in flags else _cluster_address(target, announced)
+        owned, moving = _parse_slots(ranges)
+        if "slave" in flags:
+            replicas.append((primary_id, node_id, address))
+        elif owned:
+            shards[node_id] = Shard(address, [], owned, moving, int(epoch), {address: node_id})
+    for primary_id, node_id, address in replicas:
+        if primary_id in shards:
+            shards[primary_id].replicas.append(address)
+            shards[primary_id].node_ids[address] = node_id
+    ordered = sorted(shards.values(), key=lambda shard: min(shard.slots))
+    unserved = set(range(slots.SLOT_COUNT)).difference(*(shard.slots for shard in ordered))
+    gaps = [f"No node serves slots {slots.describe(unserved)}."] if unserved else []
+    peers = [shard.primary for shard in ordered] + [address for _, _, address in replicas]
+    return Topology("cluster", ordered, tuple(peer for peer in peers if peer != target.address), gaps)
+
+
+def _parse_slots(ranges: list[str]) -> tuple[frozenset[int], frozenset[int]]:
+    """Owned slots, written like `0-5460`, and moving ones, written like `[93->-id]`."""
+    owned: set[int] = set()
+    for text in ranges:
+        if not text.startswith("["):
+            first, _, last = text.partition("-")
+            owned.update(range(int(first), min(int(last or first) + 1, slots.SLOT_COUNT)))
+    return frozenset(owned), frozenset(int(text[1:].split("-")[0]) for text in ranges if text.startswith("["))
+
+
+def _cluster_address(target: Target, announced: str) -> Address:
+    """`announced` is `ip:port@bus-port[,hostname]`. Certificates name hosts, so TLS prefers the hostname."""
+    endpoint, _, extras = announced.partition(",")
+    host, _, port = endpoint.partition("@")[0].rpartition(":")
+    hostname = extras.partition(",")[0]
+    is_mapped = Address(host, int(port)) in target.address_map
+    if hostname and not is_mapped and (target.tls or Address(hostname, int(port)) in target.address_map):
+        host = hostname
+    return _reachable(target, host, port)
+
+
+def _reachable(target: Target, host: str, port: str) -> Address:
+    announced = Address(host.lower(), int(port))
+    if announced in target.address_map:
+        return target.address_map[announced]
+    # A server that names loopback means its own host, not the one that Keywatch runs on.
+    if host in ("", *_LOOPBACK) and target.address.port and not target.address.host.startswith("127."):
+        return Address(target.address.host, announced.port)
+    return announced
