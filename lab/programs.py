@@ -1,0 +1,103 @@
+"""Find the programs that the lab runs, and install those that are missing.
+
+`python -m lab.programs demo` makes sure of one Redis. `python -m lab.programs tests` adds the other Redis and
+Valkey versions, PostgreSQL and Chromium, as far as this machine allows.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+TOOLS = Path(__file__).parent.parent / ".tools"
+# Newest first.
+SERVER_PACKAGES = {
+    "redis-8": "redis-server=8",
+    "valkey": "valkey-server=9",
+    "redis-7": "redis-server=7.4",
+    "redis-6": "redis-server=6.2",
+}
+DEBIAN_REDIS = ["redis-server", "redis-tools", "libjemalloc2", "liblzf1", "libatomic1"]
+
+
+def redis_program(name: str = "redis-server", flavour: str = "") -> str | None:
+    """Of that flavour; with none, the newest under the checkout, or else the one on PATH."""
+    folders = [flavour] if flavour else [*SERVER_PACKAGES, "debian"]
+    found = shutil.which(name, path=os.pathsep.join(str(TOOLS / folder / "bin") for folder in folders))
+    return found if flavour else found or shutil.which(name) or shutil.which(name.replace("redis", "valkey"))
+
+
+def postgres_folder() -> Path | None:
+    candidates = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), TOOLS / "postgres/bin/initdb"]
+    found = next((path for path in candidates if path.exists()), None) or shutil.which("initdb")
+    return Path(found).resolve().parent if found else None
+
+
+def chromium() -> str | None:
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+def _from_conda(folder: str, package: str) -> bool:
+    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if conda:
+        print(f"Installing {package} under .tools/", flush=True)
+    command = [
+        "create",
+        "-q",
+        "-y",
+        "-p",
+        str(TOOLS / folder),
+        "--override-channels",
+        "-c",
+        "conda-forge",
+        package,
+    ]
+    return conda is not None and subprocess.call([conda, *command]) == 0
+
+
+def _from_apt(package: str) -> bool:
+    """Only in CI: a person's machine is not ours to change."""
+    if not (os.environ.get("CI") and shutil.which("apt-get") and os.geteuid() == 0):
+        return False
+    command = f"apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq {package}"
+    return subprocess.call(command, shell=True, stdout=subprocess.DEVNULL) == 0
+
+
+def _unpack_debian_redis() -> bool:
+    """Needs no root: the packages and their index are fetched and unpacked under the checkout."""
+    if not shutil.which("apt-get"):
+        return False
+    print("Unpacking Debian's redis-server under .tools/", flush=True)
+    folder = TOOLS / "debian"
+    for name in ("bin", "lists/partial"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"]
+    apt += ["-o", "APT::Sandbox::User=root"]
+    if subprocess.call([*apt, "update"]) or subprocess.call([*apt, "download", *DEBIAN_REDIS], cwd=folder):
+        return False
+    for package in folder.glob("*.deb"):
+        subprocess.check_call(["dpkg", "-x", package, folder])
+    libraries = os.pathsep.join(map(str, folder.glob("usr/lib/*-linux-*")))
+    for program in (folder / "usr/bin").iterdir():
+        wrapper = folder / "bin" / program.name
+        wrapper.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH="{libraries}" exec "{program}" "$@"\n')
+        wrapper.chmod(0o755)
+    return True
+
+
+def main(purpose: str) -> None:
+    if purpose == "tests":
+        for flavour, package in SERVER_PACKAGES.items():
+            if not (redis_program(flavour=flavour) or _from_conda(flavour, package)):
+                print(f"Tests of {flavour} will be skipped. Install micromamba to run them.")
+        if not (postgres_folder() or _from_apt("postgresql") or _from_conda("postgres", "postgresql")):
+            print("PostgreSQL tests will be skipped. Install the package postgresql to run them.")
+        if not (chromium() or _from_apt("chromium")):
+            print("Browser tests will be skipped. Install the package chromium to run them.")
+    if not (redis_program() or _from_conda("redis-8", SERVER_PACKAGES["redis-8"]) or _unpack_debian_redis()):
+        sys.exit("No Redis server was found. Install the package redis-server (Homebrew and Fedora: valkey).")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

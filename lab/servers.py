@@ -1,0 +1,251 @@
+"""Redis and Valkey processes: alone, replicated, behind Sentinel, or in a cluster."""
+
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from keywatch.servers.slots import SLOT_COUNT, slot_of
+from keywatch.servers.target import Address, Login, Target
+from lab.processes import free_port, wait_for
+from lab.programs import redis_program
+
+
+class Missing(Exception):
+    """A program is not installed. Tests that need it are skipped."""
+
+
+class Group:
+    """Servers that are stopped together."""
+
+    servers: list["Server"]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for server in self.servers:
+            server.kill()
+            shutil.rmtree(server.folder, ignore_errors=True)
+
+    @property
+    def url(self) -> str:
+        server = self.servers[0]
+        return f"redis://{f':{server.password}@' if server.password else ''}{server.address}"
+
+    @property
+    def target(self) -> Target:
+        return Target(self.servers[0].address, Login("", self.servers[0].password))
+
+
+class Server(Group):
+    """`config` is lines of redis.conf. `client` is a redis-py client that never retries."""
+
+    def __init__(self, *config: str, flavour: str = "", password: str = "", sentinel: bool = False) -> None:
+        program = redis_program(flavour=flavour)
+        if not program:
+            raise Missing(f"{flavour or 'redis-server'} is not installed")
+        self.servers, self.password = [self], password
+        self.folder = Path(tempfile.mkdtemp(prefix="keywatch-redis-"))
+        self._command = [program, str(self.folder / "redis.conf"), *["--sentinel"] * sentinel]
+        lines = ["bind 127.0.0.1", f"dir {self.folder}", "logfile log"]
+        lines += [] if sentinel else ['save ""', "repl-diskless-sync-delay 0"]
+        lines += [f"requirepass {password}", *[f"masterauth {password}"] * (not sentinel)] if password else []
+        for attempts_left in reversed(range(3)):
+            self.port = free_port()
+            (self.folder / "redis.conf").write_text("\n".join([f"port {self.port}", *lines, *config, ""]))
+            try:
+                self.start()
+                break
+            except RuntimeError:
+                # Another process may have taken the port in the meantime.
+                if not attempts_left:
+                    raise
+        self.address = Address("127.0.0.1", self.port)
+        self.client = self.connect()
+
+    def connect(self, db: int = 0) -> Any:
+        return redis.Redis(
+            "127.0.0.1",
+            self.port,
+            db,
+            self.password or None,
+            protocol=2,
+            socket_timeout=120,
+            retry=Retry(NoBackoff(), 0),
+        )
+
+    def start(self) -> None:
+        self.process = subprocess.Popen(self._command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        wait_for(self._is_listening, what="the server to start")
+
+    def kill(self) -> None:
+        self.process.kill()
+        if self.process.stdout:
+            self.process.stdout.close()
+        self.process.wait()
+
+    def restart(self, *, keep_data: bool = True) -> None:
+        if keep_data:
+            self.client.save()
+        self.kill()
+        self.start()
+        self.client = self.connect()
+        wait_for(self._has_loaded, what="the data to load")
+
+    def freeze(self) -> None:
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+
+    def wait_until_replicating(self) -> None:
+        wait_for(
+            lambda: self.client.info("replication").get("master_link_status") == "up",
+            what="a replica to sync",
+        )
+
+    def _has_loaded(self) -> bool:
+        with suppress(redis.ConnectionError):
+            return not self.client.info("persistence")["loading"]
+        return False
+
+    def _is_listening(self) -> bool:
+        if self.process.poll() is not None:
+            log = self.folder / "log"
+            raise RuntimeError(self.process.communicate()[0] + (log.read_text() if log.exists() else ""))
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1):
+            return True
+        return False
+
+
+class Replicated(Group):
+    def __init__(self, *config: str, replicas: int = 1, **options: Any) -> None:
+        self.primary = Server(*config, **options)
+        follow = f"replicaof 127.0.0.1 {self.primary.port}"
+        self.replicas = [Server(*config, follow, **options) for _ in range(replicas)]
+        self.servers = [self.primary, *self.replicas]
+        self.client = self.primary.client
+        for replica in self.replicas:
+            replica.wait_until_replicating()
+
+    def settle(self) -> None:
+        """Wait until the replicas have all that was written."""
+        written = self.primary.client.info("replication")["master_repl_offset"]
+        wait_for(lambda: all(each.client.info("replication")["slave_repl_offset"] >= written for each in self.replicas))
+
+
+class Sentinelled(Replicated):
+    """The service is called "shop". `url` and `target` lead to the Sentinel."""
+
+    def __init__(self, *config: str, sentinel_password: str = "", **options: Any) -> None:
+        super().__init__(*config, **options)
+        watch = [f"sentinel monitor shop 127.0.0.1 {self.primary.port} 1"]
+        watch += ["sentinel down-after-milliseconds shop 1000", "sentinel failover-timeout shop 3000"]
+        watch += [f"sentinel auth-pass shop {self.primary.password}"] if self.primary.password else []
+        flavour = options.get("flavour", "")
+        self.sentinel = Server(*watch, flavour=flavour, password=sentinel_password, sentinel=True)
+        self.servers.append(self.sentinel)
+        wait_for(lambda: [node for node in self.sentinel.client.sentinel_slaves("shop") if node["master-port"]])
+
+    @property
+    def url(self) -> str:
+        login = f":{self.primary.password}@" if self.primary.password else ""
+        query = f"?sentinel_password={self.sentinel.password}" if self.sentinel.password else ""
+        return f"redis+sentinel://{login}{self.sentinel.address}/shop{query}"
+
+    @property
+    def target(self) -> Target:
+        logins = Login("", self.primary.password), Login("", self.sentinel.password)
+        return Target(self.sentinel.address, logins[0], sentinel_service="shop", sentinel_login=logins[1])
+
+    def fail_over(self) -> None:
+        """Kill the primary, and wait for Sentinel to promote the replica."""
+        self.primary.kill()
+        self.primary = self.replicas.pop(0)
+        self.client = self.primary.client
+        wait_for(
+            lambda: self.sentinel.client.sentinel_master("shop")["port"] == self.primary.port,
+            60,
+            "the failover",
+        )
+
+
+class Cluster(Group):
+    """`client` is a redis-py cluster client. `replicas[n]` follows `primaries[n]`."""
+
+    def __init__(self, *config: str, shards: int = 3, with_replicas: bool = False, **options: Any) -> None:
+        config = (
+            "cluster-enabled yes",
+            "cluster-node-timeout 2000",
+            "cluster-require-full-coverage no",
+            *config,
+        )
+        self.primaries = [Server(*config, **options) for _ in range(shards)]
+        self.replicas = [Server(*config, **options) for _ in range(shards * with_replicas)]
+        self.servers = self.primaries + self.replicas
+        for number, node in enumerate(self.primaries):
+            slots = range(SLOT_COUNT * number // shards, SLOT_COUNT * (number + 1) // shards)
+            node.client.execute_command("CLUSTER ADDSLOTS", *slots)
+            node.client.execute_command("CLUSTER SET-CONFIG-EPOCH", number + 1)
+        for number, node in enumerate(self.servers):
+            for other in self.servers[:number]:
+                node.client.execute_command("CLUSTER MEET", "127.0.0.1", other.port)
+        wait_for(lambda: self._agrees(replicas=0), what="the cluster to form")
+        for primary, replica in zip(self.primaries, self.replicas, strict=False):
+            replica.client.execute_command("CLUSTER REPLICATE", self.id_of(primary))
+        for replica in self.replicas:
+            replica.wait_until_replicating()
+        wait_for(lambda: self._agrees(len(self.replicas)), what="the replicas to be known")
+        self.client = redis.RedisCluster(
+            "127.0.0.1", self.servers[0].port, password=options.get("password"), protocol=2
+        )
+
+    def id_of(self, node: Server) -> bytes:
+        return node.client.execute_command("CLUSTER MYID")
+
+    def owner_of(self, key: bytes) -> Server:
+        ranges = self.servers[0].client.execute_command("CLUSTER", "SLOTS")
+        port = next(owner[1] for first, last, owner, *_ in ranges if first <= slot_of(key) <= last)
+        return next(node for node in self.servers if node.port == port)
+
+    def settle(self) -> None:
+        for primary, replica in zip(self.primaries, self.replicas, strict=False):
+            written = primary.client.info("replication")["master_repl_offset"]
+            wait_for(lambda: replica.client.info("replication")["slave_repl_offset"] >= written)  # noqa: B023
+
+    def begin_migration(self, slot: int, source: Server, destination: Server) -> None:
+        destination.client.execute_command("CLUSTER SETSLOT", slot, "IMPORTING", self.id_of(source))
+        source.client.execute_command("CLUSTER SETSLOT", slot, "MIGRATING", self.id_of(destination))
+
+    def finish_migration(self, slot: int, source: Server, destination: Server) -> None:
+        while keys := source.client.execute_command("CLUSTER", "GETKEYSINSLOT", slot, 100):
+            source.client.migrate("127.0.0.1", destination.port, keys, 0, 30000, auth=source.password or None)
+        for node in dict.fromkeys([destination, source, *self.primaries]):
+            node.client.execute_command("CLUSTER SETSLOT", slot, "NODE", self.id_of(destination))
+
+    def fail_over(self, shard: int) -> None:
+        """Kill the shard's primary, and promote its replica."""
+        self.primaries[shard].kill()
+        self.primaries[shard], self.replicas[shard] = self.replicas[shard], self.primaries[shard]
+        self.primaries[shard].client.execute_command("CLUSTER FAILOVER", "TAKEOVER")
+
+    def _agrees(self, replicas: int) -> bool:
+        for node in self.servers:
+            listing = node.client.execute_command("CLUSTER", "NODES")
+            info = node.client.execute_command("CLUSTER", "INFO")
+            formed = b"cluster_state:ok" in info and b"slots_assigned:16384" in info and b"handshake" not in listing
+            if not formed or (listing.count(b"\n"), listing.count(b"slave")) != (len(self.servers), replicas):
+                return False
+        return True

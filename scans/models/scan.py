@@ -1,0 +1,117 @@
+from typing import NamedTuple
+
+from django.conf import settings
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from scans.models.instance import Instance
+
+
+class Scan(models.Model):
+    class State(models.TextChoices):
+        PENDING = "pending", "Waiting"
+        RUNNING = "running", "Running"
+        SUCCEEDED = "succeeded", "Complete"
+        # Something was missed. What was seen is still reported.
+        FAILED = "failed", "Incomplete"
+        CANCELLED = "cancelled", "Cancelled"
+
+    UNFINISHED = (State.PENDING, State.RUNNING)
+    team_path = "instance__team"
+
+    instance = models.ForeignKey(Instance, models.CASCADE, related_name="scans")
+    requested_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    state = models.CharField(max_length=20, choices=State.choices, default=State.PENDING)
+    pace = models.CharField(max_length=10, default="gentle")
+    urgent = models.BooleanField(default=False)
+    match = models.CharField(max_length=500, blank=True)
+    db = models.PositiveIntegerField(null=True)
+    sample = models.BooleanField(default=False)
+    # An edit to the instance mid-scan must not mix two servers in one report.
+    address_digest = models.CharField(max_length=64)
+
+    created_at = models.DateTimeField("requested", default=timezone.now)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+    # Why it waits, while it does.
+    status = models.TextField(blank=True)
+    # Every key in the scan's scope was seen.
+    complete = models.BooleanField(default=False)
+    gaps = models.JSONField(default=list)
+    keys_scanned = models.BigIntegerField(default=0)
+    bytes = models.BigIntegerField(default=0)
+    big_key_count = models.BigIntegerField(default=0)
+    # `Report.summary()`: all but the big keys, which become findings.
+    report = models.JSONField(default=dict)
+
+    class Meta:
+        ordering = ["-id"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["instance"],
+                condition=models.Q(state__in=["pending", "running"]),
+                name="one_scan_at_a_time",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"Scan {self.pk} of {self.instance}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("admin:scans_scan_report", args=[self.pk])
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.state in self.UNFINISHED
+
+    @property
+    def is_partial(self) -> bool:
+        """It was asked to look at less than the whole instance."""
+        return bool(self.match or self.sample or self.db is not None)
+
+    @property
+    def outcome(self) -> tuple[str, str]:
+        """A label and its tone."""
+        if self.state == self.State.FAILED:
+            return ("Incomplete", "medium") if self.keys_scanned else ("Failed", "critical")
+        if self.state == self.State.SUCCEEDED:
+            return ("Complete", "good") if self.complete else ("Sample", "low")
+        return self.get_state_display(), "busy" if self.is_unfinished else ""
+
+    @property
+    def seconds(self) -> float:
+        return ((self.finished_at or timezone.now()) - self.started_at).total_seconds() if self.started_at else 0
+
+    def progress(self) -> "Progress":
+        parts = list(self.parts.defer("result")) if self.is_unfinished else []
+        if not parts:
+            return Progress(float(not self.is_unfinished), self.keys_scanned, None, self.status)
+        weights = [part.keys_expected + 1 for part in parts]
+        share = sum(part.progress * weight for part, weight in zip(parts, weights, strict=True)) / sum(weights)
+        status = " ".join(dict.fromkeys(part.status for part in parts if part.status))
+        seconds_left = self.seconds * (1 - share) / share if share > 0.005 else None
+        return Progress(share, sum(part.keys_scanned for part in parts), seconds_left, status)
+
+
+class Progress(NamedTuple):
+    share: float
+    keys: int
+    seconds_left: float | None
+    status: str
+
+
+class ScanPart(models.Model):
+    """One shard's share of an unfinished scan."""
+
+    scan = models.ForeignKey(Scan, models.CASCADE, related_name="parts")
+    progress = models.FloatField(default=0)
+    keys_scanned = models.BigIntegerField(default=0)
+    keys_expected = models.BigIntegerField(default=0)
+    status = models.TextField(blank=True)
+    # The shard scan's state: as planned at first, and as it ended once `finished`.
+    result = models.JSONField()
+    finished = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return f"Part {self.pk} of scan {self.scan_id}"
