@@ -7,7 +7,10 @@ SCANNING = (
     "object|encoding strlen hlen llen scard zcard xlen arcount client|no-touch client|id"
 )
 # The slow log, the server audit, and inspecting one key.
-DIAGNOSING = "slowlog|get"
+DIAGNOSING = (
+    "slowlog|get command|info client|list xinfo|groups xinfo|consumers xpending xrange "
+    "getrange hscan hstrlen sscan zscan lrange"
+)
 REMEDIATING = ""
 
 # ACL SETUSER rejects a line that names a command which the server does not have.

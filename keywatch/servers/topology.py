@@ -67,6 +67,8 @@ def connect_primary(target: Target, shard: Shard) -> Connection:
     try:
         if identify(connection).get("role") == "slave":
             raise Unreachable(f"{shard.primary} is no longer the primary.")
+        if shard.node_ids and not own_view(connection).node_ids.items() <= shard.node_ids.items():
+            raise Unreachable(f"{shard.primary} leads to another node than the one that the cluster means.")
     except ServerError:
         connection.close()
         raise
@@ -82,15 +84,21 @@ def identify(connection: Connection) -> Info:
     return {"redis_mode": hello.get("mode", b"standalone").decode(), "role": role}
 
 
+def own_view(node: Connection) -> Shard:
+    """What a cluster node says of itself, which is fresher than what the others have heard."""
+    for line in (node.ask("CLUSTER", "NODES") or b"").decode().splitlines():
+        node_id, _, flags, _, _, _, epoch, _, *ranges = line.split()
+        if "myself" in flags:
+            return Shard(node.address, [], *_parse_slots(ranges), int(epoch), {node.address: node_id})
+    return Shard(node.address)
+
+
 def moving_slots(primary: Connection) -> frozenset[int]:
     """The slots that this node is migrating or importing."""
-    for line in (primary.ask("CLUSTER", "NODES") or b"").decode().splitlines():
-        if "myself" in line.split()[2]:
-            return _parse_slots(line.split()[8:])[1]
-    return frozenset()
+    return own_view(primary).moving
 
 
-def _mode(info: Info) -> str:
+def mode_of(info: Info) -> str:
     return "cluster" if info.get("cluster_enabled") == "1" else info.get("redis_mode") or info.get("server_mode", "")
 
 
@@ -103,7 +111,7 @@ def _connect_seed(target: Target, address: Address) -> Connection:
             anonymous = Connection(replace(target, login=Login()), address)
         except ServerError:
             raise failure from None
-        if _mode(identify(anonymous)) == "sentinel":
+        if mode_of(identify(anonymous)) == "sentinel":
             return anonymous
         anonymous.close()
         raise
@@ -111,9 +119,9 @@ def _connect_seed(target: Target, address: Address) -> Connection:
 
 def _describe(target: Target, seed: Connection) -> Topology:
     info = identify(seed)
-    if _mode(info) == "sentinel":
+    if mode_of(info) == "sentinel":
         return _from_sentinel(target, seed)
-    if _mode(info) == "cluster":
+    if mode_of(info) == "cluster":
         return _from_cluster(target, seed)
     if info.get("role") == "slave" and "master_host" in info:
         primary = _reachable(target, info["master_host"], info["master_port"])

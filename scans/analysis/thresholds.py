@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import translate
 from functools import cached_property
 
-from scans.analysis.facts import KeyFacts
+from keywatch.servers.measure import KeyState
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Limits:
     elements: int = 5000
     memory_bytes: int = 5 * 1024**2
 
-    def exceeded_by(self, key: KeyFacts) -> list[str]:
+    def exceeded_by(self, key: KeyState) -> list[str]:
         """Which of "string", "collection" and "memory" the key is over."""
         kind, limit = ("string", self.string_bytes) if key.type == "string" else ("collection", self.elements)
         checks = ((kind, key.length or 0, limit), ("memory", key.bytes, self.memory_bytes))

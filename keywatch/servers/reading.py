@@ -1,0 +1,84 @@
+"""Choose the node of a shard to read, and connect to it so that reading leaves no trace."""
+
+import time
+from contextlib import suppress
+
+from keywatch.servers.capabilities import support
+from keywatch.servers.connection import TIMEOUT_SECONDS, Connection, Info
+from keywatch.servers.errors import ServerError, Unreachable
+from keywatch.servers.target import Address, Target
+from keywatch.servers.topology import Shard, connect_primary, identify, mode_of
+
+MOST_REPLICAS_TRIED = 3
+# A replica is only a preference, so one that cannot be reached is given up on sooner.
+REPLICA_TIMEOUT_SECONDS = 2
+CATCH_UP_SECONDS = 0.5
+
+
+class Reader(Connection):
+    """Never write through this: on some releases a write from a NO-TOUCH client can crash the server."""
+
+    def __init__(self, target: Target, address: Address, timeout: float = TIMEOUT_SECONDS) -> None:
+        super().__init__(target, address, timeout)
+        try:
+            self.facts = identify(self)
+            self.is_replica = self.facts.get("role") == "slave"
+            self.no_touch = self.ask("CLIENT", "NO-TOUCH", "ON") is not None
+            if self.is_replica and mode_of(self.facts) == "cluster":
+                self.call("READONLY")
+        except ServerError:
+            self.close()
+            raise
+
+    @property
+    def run_id(self) -> str:
+        """Names the server process, or is empty where INFO is blocked."""
+        return self.facts.get("run_id", "")
+
+    @property
+    def is_current(self) -> bool:
+        return not self.is_replica or self.facts.get("master_link_status") == "up"
+
+
+def open_reader(target: Target, shard: Shard, *, allow_stale: bool = False) -> Reader:
+    """A healthy replica that is in sync, or else the primary.
+
+    With `allow_stale`, a replica that has lost its primary will do when nothing else answers.
+    """
+    failure, primary_info = None, None
+    try:
+        with connect_primary(target, shard) as primary:
+            primary_info = primary.info("replication")
+    except ServerError as error:
+        failure = error
+    # The registered address comes first: it may be the one replica that is kept for this purpose.
+    for address in sorted(shard.replicas, key=lambda address: address != target.address)[:MOST_REPLICAS_TRIED]:
+        with suppress(ServerError):
+            with Reader(target, address, REPLICA_TIMEOUT_SECONDS) as replica:
+                can_scan = support(replica.pipeline([["SCAN", 0, "COUNT", 1]])[0]) == "works"
+                if primary_info is None:
+                    fits = replica.is_current or allow_stale
+                else:
+                    fits = _catches_up(replica, primary_info)
+            if can_scan and fits:
+                return Reader(target, address)
+    if failure:
+        raise failure
+    reader = Reader(target, shard.primary)
+    if reader.is_replica:
+        reader.close()
+        raise Unreachable(f"{shard.primary} is no longer the primary.")
+    return reader
+
+
+def _catches_up(replica: Reader, primary: Info) -> bool:
+    """Whether it follows this very primary, and soon has all that the primary had a moment ago."""
+    if not (replica.is_replica and replica.is_current) or "master_replid" not in primary:
+        return False
+    deadline, info = time.monotonic() + CATCH_UP_SECONDS, replica.facts
+    while info.get("master_replid") == primary["master_replid"] and time.monotonic() < deadline:
+        if int(info.get("slave_repl_offset", 0)) >= int(primary["master_repl_offset"]):
+            return True
+        time.sleep(0.02)
+        info = replica.info("replication")
+    return False
