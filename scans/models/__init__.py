@@ -1,16 +1,23 @@
 from scans.models.credential import Credential
 from scans.models.environment import Environment
 from scans.models.finding import Finding, Observation
+from scans.models.inspection import Inspection
 from scans.models.instance import Instance, ThresholdRule
+from scans.models.monitoring import AuditRun, LoadSample, SlowCommand, WatchedNode
 from scans.models.scan import Scan, ScanPart
 
 __all__ = [
+    "AuditRun",
     "Credential",
     "Environment",
     "Finding",
+    "Inspection",
     "Instance",
+    "LoadSample",
     "Observation",
     "Scan",
     "ScanPart",
+    "SlowCommand",
     "ThresholdRule",
+    "WatchedNode",
 ]
