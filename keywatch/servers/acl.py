@@ -17,6 +17,9 @@ REMEDIATING = ""
 _ONLY_IF_PRESENT = {
     "arcount": "ARCOUNT",
     "client|no-touch": "CLIENT NO-TOUCH",
+    "client|id": "CLIENT ID",
+    "client|list": "CLIENT ID",
+    "command|info": "COMMAND INFO",
     "config|get": "CONFIG GET",
     "config|set": "CONFIG GET",
     "memory|usage": "MEMORY USAGE",

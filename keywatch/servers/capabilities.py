@@ -29,11 +29,13 @@ PROBES = {
     "CONFIG GET": Probe(["CONFIG", "GET", "databases"], "Lazyfree settings are assumed to be off."),
     "SLOWLOG GET": Probe(["SLOWLOG", "GET", 1], "Slow commands are not tied to keys."),
     "CLIENT ID": Probe(["CLIENT", "ID"], "A client left in MONITOR may go unnoticed."),
+    "COMMAND INFO": Probe(["COMMAND", "INFO", "get"], "Keys are recognised in fewer slow commands."),
     "ARCOUNT": Probe(["ARCOUNT", _KEY], "Arrays, where the server has that type, are sized without a length."),
 }
 
 
 def probe(connection: Connection) -> Capabilities:
+    """It turns NO-TOUCH off, so use a connection that does not read keys."""
     replies = connection.pipeline([entry.command for entry in PROBES.values()])
     return {name: support(reply) for name, reply in zip(PROBES, replies, strict=True)}
 

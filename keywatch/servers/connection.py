@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import hiredis
 
-from keywatch.servers.errors import LoginFailed, Refused, ServerError, Unreachable, Unsuitable
+from keywatch.servers.errors import PROXY_ADVICE, LoginFailed, Refused, ServerError, Unreachable, Unsuitable
 from keywatch.servers.sockets import explain_tls_failure, open_socket, speaks_tls
 from keywatch.servers.target import Address, Login, Target
 
@@ -20,6 +20,8 @@ Argument = bytes | str | int | float
 Command = Sequence[Argument]
 Info = dict[str, str]
 
+# Tells our own commands apart in the slow log and in CLIENT LIST.
+CLIENT_NAME = "keywatch"
 TIMEOUT_SECONDS = 5.0
 # A server that trickles bytes never trips the timeout, so one answer also has limits in all.
 LONGEST_ANSWER_SECONDS = 120
@@ -40,6 +42,7 @@ class Connection:
         self._socket = open_socket(self.address, target.tls, timeout)
         try:
             self._log_in(target.login, self._greet(uses_tls=target.tls is not None))
+            self._name_itself()
         except ServerError:
             self.close()
             raise
@@ -154,6 +157,17 @@ class Connection:
         if "max number of clients" in str(greeting):
             raise Unreachable(f"{self.address} has reached its limit of clients.")
         return greeting
+
+    def _name_itself(self) -> None:
+        try:
+            # No ACL can forbid HELLO, but it came only with 6.0.
+            if isinstance(self.pipeline([["HELLO", 2, "SETNAME", CLIENT_NAME]])[0], Refused):
+                self.pipeline([["CLIENT", "SETNAME", CLIENT_NAME]])
+        except Unreachable as error:
+            if "closed" not in str(error):
+                raise
+            # twemproxy does this on any command that it does not know.
+            raise Unreachable(f"{self.address} answered PING, then closed the connection. {PROXY_ADVICE}") from None
 
     def _log_in(self, login: Login, greeting: Any) -> None:
         if not login:

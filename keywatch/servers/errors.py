@@ -1,5 +1,7 @@
 """What can go wrong with a server. Each message is a sentence for users, and holds no secret."""
 
+PROXY_ADVICE = "If it is a proxy such as twemproxy or Envoy, register the servers behind it instead."
+
 
 class ServerError(Exception):
     pass

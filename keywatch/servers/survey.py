@@ -4,16 +4,14 @@ from typing import Any
 
 from keywatch.servers.capabilities import Capabilities, probe
 from keywatch.servers.connection import Connection, key_counts
-from keywatch.servers.errors import ServerError, Unreachable, Unsuitable
+from keywatch.servers.errors import PROXY_ADVICE, Unreachable, Unsuitable
 from keywatch.servers.target import Address, Target
 from keywatch.servers.topology import Topology, discover
-
-PROXY_ADVICE = "If it is a proxy such as twemproxy or Envoy, register the servers behind it instead."
 
 
 def survey(target: Target) -> tuple[Topology, dict[str, Any]]:
     """The topology, and a description that can be stored. One node that answers is enough."""
-    topology = _discover(target)
+    topology = discover(target)
     failures = [Unreachable(" ".join(topology.gaps))] * (not topology.shards)
     for address in [node for shard in topology.shards[:3] for node in shard.nodes[:2]]:
         try:
@@ -30,26 +28,6 @@ def require_scanning(address: Address, capabilities: Capabilities) -> None:
             raise Unsuitable(f"The account may not use {command} on {address}. Grant it +{command.lower()}.")
         if capabilities[command] == "missing":
             raise Unsuitable(f"{address} has no {command} command. {PROXY_ADVICE}")
-
-
-def _discover(target: Target) -> Topology:
-    try:
-        return discover(target)
-    except Unreachable as error:
-        if _answers_ping(target, error):
-            # twemproxy hangs up on any command that it does not know.
-            raise Unsuitable(f"{target.address} answers PING, but hangs up on other commands. {PROXY_ADVICE}") from None
-        raise
-
-
-def _answers_ping(target: Target, error: Unreachable) -> bool:
-    if "closed" not in str(error):
-        return False
-    try:
-        Connection(target).close()
-    except ServerError:
-        return False
-    return True
 
 
 def _describe(topology: Topology, connection: Connection) -> dict[str, Any]:

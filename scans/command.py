@@ -1,0 +1,123 @@
+"""`keywatch scan`: find the big keys of a Redis or Valkey deployment. It writes nothing to the server.
+
+It exits 0 for a complete scan, 1 for one that is incomplete or a sample, and 2 if it could not start.
+"""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from keywatch import keynames, units
+from keywatch.servers.errors import ServerError
+from keywatch.servers.pacing import PACES
+from keywatch.servers.target import Target, Tls, parse_address_map, parse_url
+from scans.analysis.report import Report
+from scans.analysis.thresholds import Limits, Thresholds
+from scans.live.deployment import scan
+from scans.live.options import Options
+
+
+def main(arguments: list[str]) -> int:
+    parser = _parser()
+    given = parser.parse_args(arguments)
+    try:
+        report = _scan(_target(given), _options(given))
+    except (ValueError, OSError, ServerError) as error:
+        if given.json:
+            print(json.dumps({"complete": False, "gaps": [str(error)], "keys_scanned": 0, **_NOTHING_FOUND}))
+        parser.exit(2, f"keywatch scan: {error}\n")
+    except KeyboardInterrupt:
+        return 130
+    try:
+        if given.json:
+            print(json.dumps(report.to_json()), flush=True)
+            sys.stderr.writelines(f"Incomplete: {gap}\n" for gap in report.gaps)
+        else:
+            from scans.terminal import print_report
+
+            print_report(report, given.top)
+    except BrokenPipeError:
+        # Python would try to flush standard output again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0 if report.complete else 1
+
+
+_NOTHING_FOUND: dict[str, list[Any]] = {"big_keys": [], "hot_keys": [], "patterns": []}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="keywatch scan", description=__doc__)
+    add, size, count = parser.add_argument, _checked(units.parse_size), _checked(units.parse_count)
+    add("target", metavar="URL", help="redis://[user:password@]host[:port][/db], rediss://, redis+sentinel://, unix://")
+    add("--json", action="store_true", help="print the whole report as JSON")
+    add("--pace", type=str.lower, choices=PACES, default="gentle", help="gentle (the default) is safe at any hour")
+    add("--urgent", action="store_true", help="go on at a minimum pace where the scan would pause")
+    add("--match", metavar="GLOB", type=keynames.parse, help="only keys that match, like 'cart:*'")
+    add("--db", type=count, help="only this database")
+    add("--sample", action="store_true", help="estimate from about five seconds of keys")
+    add("--top", type=count, default=20, metavar="N", help="rows in each table (default: %(default)s)")
+
+    add = parser.add_argument_group("thresholds").add_argument
+    add("--string-size", type=size, default=Limits.string_bytes, metavar="SIZE", help="default: 10 KiB")
+    add("--elements", type=count, default=Limits.elements, metavar="N", help="default: %(default)s")
+    add("--memory", type=size, default=Limits.memory_bytes, metavar="SIZE", help="default: 5 MiB")
+
+    add = parser.add_argument_group("connection", "REDISCLI_AUTH keeps the password out of the URL.").add_argument
+    add("--cacert", type=Path, metavar="FILE", help="a private CA's certificate")
+    add("--cert", type=Path, metavar="FILE", help="a client certificate")
+    add("--key", type=Path, metavar="FILE", help="its private key")
+    add("--insecure", action="store_true", help="do not verify the server's certificate")
+    add("--map", action="append", default=[], metavar="ANNOUNCED=REACHABLE", help="for a node behind NAT; repeatable")
+    return parser
+
+
+def _checked(parse: Callable[[str], int]) -> Callable[[str], int]:
+    """argparse hides the message of a ValueError."""
+
+    def convert(text: str) -> int:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _target(given: argparse.Namespace) -> Target:
+    target = parse_url(given.target, may_read_files=True)
+    files = {"ca": given.cacert, "certificate": given.cert, "private_key": given.key}
+    if given.insecure or any(files.values()):
+        tls = replace(target.tls or Tls(), **{name: path.read_text() for name, path in files.items() if path})
+        target = replace(target, tls=replace(tls, verify=tls.verify and not given.insecure))
+    return replace(
+        target,
+        login=replace(target.login, password=target.login.password or os.environ.get("REDISCLI_AUTH", "")),
+        db=target.db if given.db is None else given.db,
+        address_map=parse_address_map("\n".join(given.map)),
+    )
+
+
+def _options(given: argparse.Namespace) -> Options:
+    thresholds = Thresholds(Limits(given.string_size, given.elements, given.memory))
+    return Options(thresholds, PACES[given.pace], given.urgent, given.match, given.sample)
+
+
+def _scan(target: Target, options: Options) -> Report:
+    if sys.stderr.isatty():
+        from scans.terminal import progress_bar
+
+        with progress_bar() as show:
+            return scan(target, options, show)
+    said = {""}
+
+    def say_pauses(progress: Any) -> None:
+        if (kind := progress.status.partition(":")[0]) not in said:
+            said.add(kind)
+            print(progress.status, file=sys.stderr)
+
+    return scan(target, options, say_pauses)

@@ -1,0 +1,252 @@
+"""Scan one shard: choose a node, walk its databases, and recover or say what was missed."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
+
+from keywatch import units
+from keywatch.servers import slots
+from keywatch.servers.capabilities import Capabilities, probe
+from keywatch.servers.connection import Connection
+from keywatch.servers.errors import Refused, ServerError, Unreachable
+from keywatch.servers.pacing import Governor, Work
+from keywatch.servers.reading import Reader, open_reader
+from keywatch.servers.survey import require_scanning
+from keywatch.servers.target import Target
+from keywatch.servers.topology import Shard, discover, own_view
+from scans.analysis.tally import Tally
+from scans.live.databases import list_databases, select
+from scans.live.node_load import read_load
+from scans.live.options import Options
+from scans.live.pipeline import Pipeline
+from scans.live.state import ShardState
+from scans.live.walk import Misses, Sizes, Walk, floor_bytes
+
+CHECKPOINT_SECONDS = 3
+REPORT_SECONDS = 0.5
+SAMPLE_SECONDS = 4
+# Long enough in all for a failover or a restart.
+RETRY_SECONDS = (0.5, 2, 4)
+MOST_RESTARTS = 3
+LONGEST_PAUSE_SECONDS = 600
+
+
+class Progress(NamedTuple):
+    keys: int
+    visited: int
+    expected: int
+    status: str
+
+    @property
+    def share(self) -> float:
+        return min(self.visited / max(self.expected, 1), 0.99)
+
+
+class Listener(Protocol):
+    def report(self, progress: Progress) -> None:
+        """Called twice a second. Raise to abandon the scan."""
+
+    def checkpoint(self, saved: dict[str, Any]) -> bool:
+        """Keep this to resume from. Return True to end the slice here."""
+
+
+class _GaveUp(ServerError):
+    pass
+
+
+class ShardScan:
+    def __init__(self, target: Target, options: Options, saved: dict[str, Any], listener: Listener) -> None:
+        self.state = ShardState.from_json(saved)
+        self._target = replace(target, peers=tuple(self.state.peers) or target.peers)
+        self._options, self._saved, self._listener = options, saved, listener
+        self._reported_at = time.monotonic()
+
+    def run(self) -> float | None:
+        """One slice. Returns the seconds to wait before the next, or None once `state` is final."""
+        try:
+            with ExitStack() as connections:
+                if not self._scan(connections.enter_context):
+                    return 0
+        except ServerError as error:
+            # What was tallied since the checkpoint would be counted twice.
+            state = self.state = ShardState.from_json(self._saved)
+            cause = (
+                f"{state.node or state.primary} answered {error.code}." if isinstance(error, Refused) else str(error)
+            )
+            may_pass = isinstance(error, Unreachable) or (isinstance(error, Refused) and error.is_temporary)
+            if may_pass and state.failures < len(RETRY_SECONDS):
+                state.failures += 1
+                self._report(f"Trying again: {cause}")
+                self._checkpoint()
+                return RETRY_SECONDS[state.failures - 1]
+            seen = f"stopped after {state.keys_seen:,} keys" if state.keys_seen else "could not be done"
+            state.gaps.append(f"The scan of {state.name} {seen}. {cause}")
+            self._close_database()
+        self._note_misses()
+        self.state.finished = True
+        return None
+
+    def _scan(self, keep: Callable[[Any], Any]) -> bool:
+        """True when it reached the end."""
+        topology = discover(self._target)
+        shard = topology.shard_of_slot(self.state.slots[len(self.state.slots) // 2] if self.state.slots else 0)
+        reader: Reader = keep(self._connect(shard))
+        watched: list[Connection] = [keep(Connection(self._target, reader.address))]
+        capabilities = probe(watched[0])
+        require_scanning(reader.address, capabilities)
+        if reader.is_replica:
+            with suppress(ServerError):
+                watched.append(keep(Connection(self._target, shard.primary, timeout=2)))
+        primary = watched[-1] if len(watched) > 1 or not reader.is_replica else None
+        if not reader.run_id or reader.run_id != self.state.run_id:
+            self._begin(reader, capabilities, primary)
+        state = self.state
+        if not reader.is_current:
+            _add(state.gaps, f"{shard.primary} is down, so its replica {reader.address} was read and may be stale.")
+
+        governor = Governor(self._options.pace, Work.READ, watched, urgent=self._options.urgent)
+        pipeline = Pipeline(reader, governor, has_clock=capabilities["TIME"] == "works")
+        compressed = reader.config("list-compress-depth").get("list-compress-depth", "0") != "0"
+        floor = (
+            None if state.sizes_estimated else floor_bytes(self._options.thresholds, lists_are_compressed=compressed)
+        )
+        if not self._walk_databases(reader, governor, pipeline, floor):
+            return False
+        if state.slots:
+            self._check_slots(primary)
+            state.load = read_load(primary or watched[0])
+        return True
+
+    def _connect(self, shard: Shard) -> Reader:
+        """The node that issued the cursor, if that is still the same process and still fit to read."""
+        state = self.state
+        is_last_try = state.failures == len(RETRY_SECONDS)
+        if state.run_id and state.node in shard.nodes and state.node:
+            with suppress(ServerError):
+                reader = Reader(self._target, state.node)
+                if reader.run_id == state.run_id and reader.is_current:
+                    return reader
+                reader.close()
+        return open_reader(self._target, shard, allow_stale=is_last_try)
+
+    def _begin(self, reader: Reader, capabilities: Capabilities, primary: Connection | None) -> None:
+        """Start from nothing: a cursor means something only to the process that issued it."""
+        old = self.state
+        restarts = old.restarts + (old.node is not None)
+        if restarts > MOST_RESTARTS:
+            raise _GaveUp(f"Its node changed {restarts} times during the scan.")
+        planned = {name: getattr(old, name) for name in ("slots", "peers", "primary", "plan_gaps", "failures")}
+        state = self.state = ShardState(**planned, node=reader.address, run_id=reader.run_id, restarts=restarts)
+        state.is_replica = reader.is_replica
+        state.current = Tally(in_cluster=bool(state.slots))
+        state.databases = list_databases(reader, self._target.db, state.gaps)
+        state.expected = sum(keys for _, keys in state.databases)
+        state.sizes_estimated = capabilities["MEMORY USAGE"] != "works"
+        if state.slots and primary:
+            state.primary, state.epoch = str(primary.address), own_view(primary).epoch
+            self._check_slots(primary)
+        if state.sizes_estimated:
+            state.notes.append(
+                "MEMORY USAGE is not available. Keys were found by length alone, and every size is an estimate."
+            )
+        if not reader.no_touch:
+            touched = "every key" if state.sizes_estimated else "the few keys large enough to measure, and no others"
+            state.notes.append(
+                f"CLIENT NO-TOUCH is not available (it came with Redis 7.2), so on the node that was read "
+                f"the scan counts as a use of {touched}."
+            )
+
+    def _walk_databases(self, reader: Reader, governor: Governor, pipeline: Pipeline, floor: int | None) -> bool:
+        state, options, sizes = self.state, self._options, Sizes(self._options.pace)
+        started = saved_at = time.monotonic()
+        while state.databases:
+            db, keys = state.databases[0]
+            if not select(reader, db):
+                state.gaps.append(f"Database {db} was not seen: the account may not SELECT it on {reader.address}.")
+                state.databases.pop(0)
+                continue
+            walk = Walk(
+                pipeline, sizes, db, state.current, state.misses, options.thresholds, floor, options.match, state.cursor
+            )
+            until = saved_at + CHECKPOINT_SECONDS
+            if options.sample:
+                until = time.monotonic() + (started + SAMPLE_SECONDS - time.monotonic()) / len(state.databases)
+            self._walk(walk, governor, until)
+            state.cursor, state.visited = walk.cursor, state.visited + walk.visited
+            if options.sample and not walk.finished:
+                state.sampled = True
+                if not walk.visited:
+                    state.gaps.append(f"Database {db} was not sampled. {governor.review().sentence}".strip())
+                state.current.scale(max(keys / max(walk.visited, 1), 1))
+            if walk.finished or options.sample:
+                self._close_database()
+            if not options.sample and time.monotonic() >= until and state.databases:
+                state.failures = 0
+                # With no run ID, a new connection could not tell whether it has reached the same process.
+                if self._checkpoint() and reader.run_id:
+                    return False
+                saved_at = time.monotonic()
+        return True
+
+    def _walk(self, walk: Walk, governor: Governor, until: float) -> None:
+        state, checked_at = self.state, time.monotonic()
+
+        def keep_listing() -> bool:
+            nonlocal checked_at
+            verdict, now = governor.review(), time.monotonic()
+            state.paused_seconds = state.paused_seconds + now - checked_at if verdict.paused else 0
+            checked_at = now
+            if state.paused_seconds > LONGEST_PAUSE_SECONDS:
+                waited = units.duration(LONGEST_PAUSE_SECONDS)
+                raise _GaveUp(f"It was paused for {waited}: {verdict.cause}. An urgent scan would go on.")
+            if now > self._reported_at + REPORT_SECONDS:
+                self._report(verdict.sentence, walk.visited)
+            return not verdict.paused and (now < until or not walk.visited)
+
+        walk.run(keep_listing)
+        while governor.review().paused and not walk.finished and time.monotonic() < until:
+            time.sleep(governor.rest_seconds())
+            keep_listing()
+
+    def _close_database(self) -> None:
+        state = self.state
+        if state.databases:
+            state.current.patterns.settle_in(state.databases.pop(0)[0])
+            state.done.merge(state.current)
+            state.current, state.cursor = Tally(in_cluster=bool(state.slots)), "0"
+
+    def _check_slots(self, primary: Connection | None) -> None:
+        """A key whose slot moves during the scan can be missed on both nodes."""
+        state = self.state
+        if primary is None:
+            _add(state.gaps, f"The primary of {state.name} could not be asked whether any of them had moved.")
+            return
+        view = own_view(primary)
+        state.misses.moved_slots |= view.moving | (set(state.slots) ^ view.slots)
+        if view.epoch != state.epoch and str(primary.address) == state.primary and not state.misses.moved_slots:
+            _add(state.gaps, f"{primary.address} changed its slots during the scan, so keys may have been missed.")
+
+    def _note_misses(self) -> None:
+        state, misses = self.state, self.state.misses
+        if misses.moved_slots:
+            moved = slots.describe(misses.moved_slots)
+            state.gaps.append(f"Slots {moved} were migrating during the scan, so their keys may have been missed.")
+        for code, keys in misses.refusals.items():
+            cause = "the account may not read them" if code == "NOPERM" else f"the server answered {code}"
+            state.gaps.append(f"{units.count(keys, 'key')} on {state.node} could not be measured: {cause}.")
+        state.misses = Misses()
+
+    def _report(self, status: str, visited: int = 0) -> None:
+        self._reported_at, state = time.monotonic(), self.state
+        self._listener.report(Progress(state.keys_seen, state.visited + visited, state.expected, status))
+
+    def _checkpoint(self) -> bool:
+        self._saved = self.state.to_json()
+        return self._listener.checkpoint(self._saved)
+
+
+def _add(sentences: list[str], sentence: str) -> None:
+    if sentence not in sentences:
+        sentences.append(sentence)

@@ -1,0 +1,89 @@
+"""All that a shard's scan knows, in a form that can be saved and resumed."""
+
+from collections import Counter
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from keywatch.servers import slots
+from keywatch.servers.target import Address
+from keywatch.servers.topology import Topology
+from scans.analysis.tally import Tally
+from scans.live.walk import Misses
+
+FORMAT = 1
+
+
+@dataclass
+class ShardState:
+    # The slots that this scan answers for. Empty outside a cluster.
+    slots: list[int]
+    peers: list[Address]
+    # What the topology already showed to be out of sight.
+    plan_gaps: list[str] = field(default_factory=list)
+
+    # The process that issued the cursor. On any other, the scan starts again.
+    node: Address | None = None
+    run_id: str = ""
+    is_replica: bool = False
+    primary: str = ""
+    epoch: int = 0
+    # Databases still to do, the current one first, each with its number of keys.
+    databases: list[tuple[int, int]] = field(default_factory=list)
+    cursor: str = "0"
+    expected: int = 0
+    visited: int = 0
+    # Of the databases that are done, and of the current one.
+    done: Tally = field(default_factory=Tally)
+    current: Tally = field(default_factory=Tally)
+    misses: Misses = field(default_factory=Misses)
+
+    gaps: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    sizes_estimated: bool = False
+    sampled: bool = False
+    # The primary's INFO figures and busiest slots, for a cluster's skew.
+    load: dict[str, Any] = field(default_factory=dict)
+    failures: int = 0
+    restarts: int = 0
+    paused_seconds: float = 0
+    finished: bool = False
+
+    @classmethod
+    def plan(cls, topology: Topology) -> list["ShardState"]:
+        states = [
+            cls(sorted(shard.slots), list(topology.peers), primary=str(shard.primary)) for shard in topology.shards
+        ]
+        states[0].plan_gaps += topology.gaps
+        return states
+
+    @property
+    def name(self) -> str:
+        return f"slots {slots.describe(self.slots)}" if self.slots else "the server"
+
+    @property
+    def keys_seen(self) -> int:
+        return self.done.keys_seen + self.current.keys_seen
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **{each.name: _copied(getattr(self, each.name)) for each in fields(self)},
+            "format": FORMAT,
+            "done": self.done.to_state(),
+            "current": self.current.to_state(),
+            "misses": [dict(self.misses.refusals), sorted(self.misses.moved_slots)],
+        }
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "ShardState":
+        if saved["format"] != FORMAT:
+            raise ValueError(f"This checkpoint has format {saved['format']}, which needs a newer Keywatch.")
+        state = cls(**{each.name: _copied(saved[each.name]) for each in fields(cls)})
+        state.peers = [Address(*peer) for peer in saved["peers"]]
+        state.node = saved["node"] and Address(*saved["node"])
+        state.done, state.current = Tally.from_state(saved["done"]), Tally.from_state(saved["current"])
+        state.misses = Misses(Counter(saved["misses"][0]), set(saved["misses"][1]))
+        return state
+
+
+def _copied(value: Any) -> Any:
+    return value.copy() if isinstance(value, list | dict) else value

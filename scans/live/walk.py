@@ -1,0 +1,213 @@
+"""Walk one database in two tiers. The server's CPU is the limit, so the way to be fast is to ask less.
+
+Tier one sizes every key with a single MEMORY USAGE. Tier two measures only the keys at or above a floor,
+and asks type and TTL of a sample of the rest.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from keywatch.servers import measure
+from keywatch.servers.connection import Command, pack
+from keywatch.servers.errors import Refused
+from keywatch.servers.measure import KeyState
+from keywatch.servers.pacing import BatchSize, Pace
+from keywatch.servers.slots import slot_of
+from scans.analysis.tally import Sample, Tally
+from scans.analysis.thresholds import Thresholds
+from scans.live.pipeline import Batch, Errand, Pipeline
+
+_SAMPLES = str(measure.SAMPLES).encode()
+_SIZING = b"*5\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n$%%d\r\n%%b\r\n$7\r\nSAMPLES\r\n$%d\r\n%b\r\n" % (
+    len(_SAMPLES),
+    _SAMPLES,
+)
+_DESCRIBING = b"*2\r\n$4\r\nTYPE\r\n$%d\r\n%b\r\n*2\r\n$4\r\nPTTL\r\n$%d\r\n%b\r\n"
+# NumPy pays off on thousands of keys at a time.
+ANALYSIS_BATCH = 4000
+MOST_WAITING_NAME_BYTES = 16 * 1024**2
+
+
+def floor_bytes(thresholds: Thresholds, *, lists_are_compressed: bool) -> int:
+    """No key that is over a threshold can be sized under this by tier one.
+
+    A string takes at least its length, and a packed element at least 2 bytes. A collection with no more than
+    SAMPLES elements is sized exactly. One with more may hide a huge element, but takes at least 10 bytes for each.
+    Compressed list nodes escape those bounds, though not the overhead of three nodes.
+    """
+    lowest = thresholds.lowest
+    floor = min(lowest.string_bytes, 2 * lowest.elements, lowest.memory_bytes, 10 * measure.SAMPLES)
+    return min(floor, 200) if lists_are_compressed else floor
+
+
+@dataclass
+class Misses:
+    """Keys that were listed and could not be measured."""
+
+    refusals: Counter[str] = field(default_factory=Counter)
+    moved_slots: set[int] = field(default_factory=set)
+
+    def note(self, name: bytes, refusal: Refused) -> None:
+        if refusal.is_temporary:
+            raise refusal
+        if refusal.is_redirect:
+            self.moved_slots.add(slot_of(name))
+        # A key that changes type each time it is asked is being rewritten, not missed.
+        elif refusal.code != "WRONGTYPE":
+            self.refusals[refusal.code[:20]] += 1
+
+
+class Sizes:
+    """Batch sizes, kept from one database to the next."""
+
+    def __init__(self, pace: Pace) -> None:
+        seconds = pace.batch_seconds
+        self.listing = BatchSize(seconds, first=64, least=32)
+        self.sizing = BatchSize(seconds, first=32, least=4, most=4000)
+        self.describing = BatchSize(seconds, first=32, least=8, most=2000)
+        self.measuring = BatchSize(seconds, first=8, most=1000)
+        self.following_up = BatchSize(seconds)
+
+
+@dataclass
+class Walk:
+    pipeline: Pipeline
+    sizes: Sizes
+    db: int
+    tally: Tally
+    misses: Misses
+    thresholds: Thresholds
+    # None where the server has no MEMORY, and every key has to be measured by its length.
+    floor: int | None
+    match: bytes | None
+    cursor: str
+    # Keys that SCAN has passed, whether or not they matched.
+    visited: int = 0
+    finished: bool = False
+
+    def __post_init__(self) -> None:
+        self._is_listing = False
+        self._listed: list[bytes] = []
+        self._sized: list[bytes] = []
+        self._their_sizes: list[int] = []
+        self._candidates: list[bytes] = []
+        self._samples: list[Sample] = []
+        self._measured: dict[bytes, KeyState] = {}
+        self._page_limit = 0
+
+    def run(self, keep_listing: Callable[[], bool]) -> None:
+        """Returns when every key before the cursor is in the tally, so the two can be saved together."""
+        listing = True
+        while True:
+            listing = keep_listing() and listing and not self.finished
+            waiting = len(self._listed) + len(self._candidates) + len(self._samples)
+            if listing and not self._is_listing and waiting <= self._page_limit:
+                self._is_listing = True
+                self.pipeline.start(self._list(), first=True)
+            if self.pipeline.wants_errand and (errand := self._next_errand(hurry=not (listing or self._is_listing))):
+                self.pipeline.start(errand)
+            if len(self._sized) + len(self._measured) >= ANALYSIS_BATCH:
+                self._analyse()
+            if not self.pipeline.is_idle:
+                self.pipeline.step()
+            elif self._sized or self._measured:
+                self._analyse()
+            elif not (listing or waiting):
+                return
+
+    def _next_errand(self, hurry: bool) -> Errand | None:
+        """Tier two waits for a full batch, unless there is nothing else to do."""
+        hurry = (hurry and not self._listed) or self.pipeline.is_idle
+        if len(self._candidates) >= (1 if hurry else self.sizes.measuring.size):
+            return self._measure(_take(self._candidates, self.sizes.measuring.size))
+        if len(self._samples) >= (1 if hurry else self.sizes.describing.size):
+            return self._describe(_take(self._samples, self.sizes.describing.size))
+        return self._size(_take(self._listed, self.sizes.sizing.size)) if self._listed else None
+
+    def _list(self) -> Errand:
+        count = self.sizes.listing.size
+        command: Command = ["SCAN", self.cursor, "COUNT", count, *(["MATCH", self.match] if self.match else [])]
+        (reply,) = yield Batch(pack([command]), 1, self.sizes.listing, count)
+        if isinstance(reply, Refused):
+            raise reply
+        cursor, names = reply
+        self.cursor, self.finished, self._is_listing = cursor.decode(), cursor == b"0", False
+        self.visited += count if self.match else len(names)
+        (self._candidates if self.floor is None else self._listed).extend(names)
+        # Enough names to keep the server busy while the next page is on its way.
+        name_bytes = sum(map(len, names[:16])) / 16 + 1
+        self._page_limit = int(min(2 * count + ANALYSIS_BATCH, MOST_WAITING_NAME_BYTES / name_bytes))
+
+    def _size(self, names: list[bytes]) -> Errand:
+        sizes = yield Batch(_fill(_SIZING, names), len(names), self.sizes.sizing, len(names))
+        if set(map(type, sizes)) != {int}:
+            found = self._answered(names, sizes, int)
+            names, sizes = list(compress(names, found)), list(compress(sizes, found))
+        self._sized += names
+        self._their_sizes += sizes
+        if sum(sizes) > MOST_WAITING_NAME_BYTES:
+            self._analyse()
+
+    def _analyse(self) -> None:
+        names, sizes = self._sized, np.array(self._their_sizes, np.int64)
+        self._sized, self._their_sizes = [], []
+        is_small = sizes < (self.floor or 0)
+        if not is_small.all():
+            self._candidates += [names[at] for at in np.flatnonzero(~is_small).tolist()]
+            names, sizes = list(compress(names, is_small.tolist())), sizes[is_small]
+        if names:
+            self._samples += self.tally.add_small(names, sizes)
+        if self._measured:
+            self.tally.add_measured(self.db, self._measured, self.thresholds)
+            self._measured = {}
+
+    def _describe(self, samples: list[Sample]) -> Errand:
+        packed = _fill(_DESCRIBING, [sample.name for sample in samples], uses=2)
+        replies = yield Batch(packed, 2 * len(samples), self.sizes.describing, len(samples))
+        types, ttls = replies[::2], replies[1::2]
+        exists = [type(name) is bytes and name != b"none" and ttl != -2 for name, ttl in zip(types, ttls, strict=True)]
+        self.tally.describe(
+            self.db,
+            list(compress(samples, exists)),
+            [name.decode(errors="replace")[:40] for name in compress(types, exists)],
+            [ttl if type(ttl) is int else None for ttl in compress(ttls, exists)],
+        )
+
+    def _measure(self, names: list[bytes]) -> Errand:
+        steps = measure.measuring(names, has_memory=self.floor is not None)
+        commands, size = next(steps), self.sizes.measuring
+        try:
+            while True:
+                items = len(names) if size is self.sizes.measuring else len(commands)
+                replies = (yield Batch(pack(commands), len(commands), size, items)) if commands else []
+                commands, size = steps.send(replies), self.sizes.following_up
+        except StopIteration as done:
+            found = self._answered(names, done.value, KeyState)
+            self._measured.update(compress(zip(names, done.value, strict=True), found))
+
+    def _answered(self, names: list[bytes], replies: list[Any], expected: type) -> list[bool]:
+        """Which replies are of the expected type. The others are of keys that vanished, or are misses."""
+        for name, reply in zip(names, replies, strict=True):
+            if type(reply) is Refused:
+                self.misses.note(name, reply)
+        return [type(reply) is expected for reply in replies]
+
+
+def _take(waiting: list[Any], count: int) -> list[Any]:
+    taken = waiting[-count:]
+    del waiting[-count:]
+    return taken
+
+
+def _fill(template: bytes, names: list[bytes], uses: int = 1) -> bytes:
+    """One formatting call for a whole batch is several times faster than packing each command."""
+    values: list[Any] = [None] * (2 * uses * len(names))
+    for use in range(uses):
+        values[2 * use :: 2 * uses] = map(len, names)
+        values[2 * use + 1 :: 2 * uses] = names
+    return template * len(names) % tuple(values)
