@@ -1,0 +1,153 @@
+"""The API for load, the slow log, the server audit, and inspecting a key."""
+
+from base64 import b64decode, b64encode
+from datetime import timedelta
+from typing import Annotated, Any
+
+from django.db.models import F, QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from ninja import Query, Router, Schema
+from ninja.pagination import paginate
+
+from keywatch import keynames
+from keywatch.access.models import Role
+from keywatch.access.permissions import require, user_of
+from keywatch.api import find
+from keywatch.refusals import Refusal
+from scans.models import Finding, Inspection, Instance, LoadSample
+from scans.monitoring import audit, inspections, outcomes, samples, slow_commands
+
+router = Router(tags=["Diagnostics"])
+
+_REPORTED = ("node", "type", "encoding", "ttl_ms", "length", "memory_bytes", "memory_exact", "exact", "notes")
+
+
+class InspectionRequest(Schema):
+    instance: int
+    db: int | None = None
+    key: str | None = None
+    key_base64: str | None = None
+    urgent: bool = False
+
+
+def _instance(request: HttpRequest, pk: int) -> Instance:
+    return find(request, Instance.objects.all(), pk)
+
+
+def _name(key: bytes) -> dict[str, str]:
+    return {"key": keynames.show(key), "key_base64": b64encode(key).decode()}
+
+
+@router.get("instances/{int:pk}/load", response=list[dict[str, Any]])
+@paginate
+def load(
+    request: HttpRequest, pk: int, hours: Annotated[float, Query(gt=0, le=2160)] = 1, node: str = ""
+) -> QuerySet[LoadSample, dict[str, Any]]:
+    """Oldest first. Rates are per second, memory is in bytes, and null is unknown."""
+    rows = LoadSample.objects.filter(node__instance=_instance(request, pk))
+    rows = rows.filter(at__gte=timezone.now() - timedelta(hours=hours), **({"node__address": node} if node else {}))
+    return rows.order_by("at", "pk").values("at", "seconds", *samples.FIGURES, address=F("node__address"))
+
+
+def _tallies(tallies: list[slow_commands.Tally]) -> list[dict[str, Any]]:
+    return [
+        {
+            **{name: getattr(tally, name) for name in ("command", "times", "seconds", "worst_seconds", "last_at")},
+            **({} if tally.key is None else _name(tally.key)),
+            "callers": tally.callers,
+            "summary": tally.sentence,
+            "findings": [finding.pk for finding in tally.findings],
+        }
+        for tally in tallies
+    ]
+
+
+@router.get("instances/{int:pk}/slow-log")
+def slow_log(request: HttpRequest, pk: int) -> dict[str, Any]:
+    """The last seven days, costliest first. `gaps` says why counts may be too low."""
+    instance = _instance(request, pk)
+    return {
+        "gaps": slow_commands.gaps(instance),
+        "commands": _tallies(slow_commands.by_command(instance)),
+        "keys": _tallies(slow_commands.by_key(instance)),
+        "keys_callers": _tallies(slow_commands.keys_callers(instance)),
+        "own_commands": _tallies(slow_commands.by_command(instance, own=True)),
+    }
+
+
+@router.get("findings/{int:pk}/slow-log")
+def finding_slow_log(request: HttpRequest, pk: int) -> dict[str, Any]:
+    finding = find(request, Finding.objects.all(), pk)
+    items = _tallies(slow_commands.evidence(finding))
+    return {"items": items, "count": len(items), "gaps": slow_commands.gaps(finding.instance)}
+
+
+@router.get("instances/{int:pk}/audit")
+def server_audit(request: HttpRequest, pk: int) -> dict[str, Any]:
+    """A check's `state` is "passed", "problem", "unknown" or "not run"."""
+    instance = _instance(request, pk)
+    items = [
+        {
+            "check": check.name,
+            "state": check.state,
+            "checked_at": check.run and check.run.at,
+            "gaps": check.run.gaps if check.run else [],
+            "notes": check.run.notes if check.run else [],
+            "findings": [{"id": each.pk, "headline": each.label, **each.details} for each in check.findings],
+        }
+        for check in outcomes.standings(instance)
+    ]
+    return {"items": items, "count": len(items), "running": audit.is_under_way(instance)}
+
+
+@router.post("instances/{int:pk}/audit")
+def audit_now(request: HttpRequest, pk: int) -> dict[str, Any]:
+    """Audit and poll now. It is done when `running` is false."""
+    audit.request_audit(user_of(request), _instance(request, pk))
+    return server_audit(request, pk)
+
+
+def _inspection(inspection: Inspection) -> dict[str, Any]:
+    report, is_done = inspections.report_of(inspection), inspection.state == Inspection.State.SUCCEEDED
+    is_string = is_done and report.type == "string"
+    return {
+        **{name: getattr(inspection, name) for name in ("id", "db", "state", "status", "created_at", "finished_at")},
+        "instance": inspection.instance_id,
+        **_name(bytes(inspection.key)),
+        "progress": 1 if is_done else report.share,
+        **{name: getattr(report, name) for name in _REPORTED},
+        "data_bytes": report.data_bytes if is_done else None,
+        "largest": [{"bytes": size, "element": label or None} for size, label in report.largest],
+        "format": report.format,
+        "java_serialised": report.is_java if is_string else None,
+        "compressed_bytes": report.compressed_bytes if is_string else None,
+    }
+
+
+def _key_of(body: InspectionRequest) -> bytes:
+    if (body.key is None) == (body.key_base64 is None):
+        raise Refusal("Give either key or key_base64.")
+    try:
+        return keynames.parse(body.key) if body.key is not None else b64decode(body.key_base64 or "", validate=True)
+    except ValueError:
+        raise Refusal("key is not valid text." if body.key else "key_base64 is not Base64.") from None
+
+
+@router.post("inspections")
+def inspect_key(request: HttpRequest, body: InspectionRequest) -> dict[str, Any]:
+    instance = _instance(request, body.instance)
+    return _inspection(inspections.request_inspection(user_of(request), instance, body.db, _key_of(body), body.urgent))
+
+
+@router.get("inspections/{int:pk}")
+def inspection(request: HttpRequest, pk: int) -> dict[str, Any]:
+    found = find(request, Inspection.objects.all(), pk)
+    require(user_of(request), Role.DBA, found, "see an inspection")
+    return _inspection(found)
+
+
+@router.post("inspections/{int:pk}/cancel")
+def cancel_inspection(request: HttpRequest, pk: int) -> dict[str, Any]:
+    inspections.cancel(user_of(request), find(request, Inspection.objects.all(), pk))
+    return inspection(request, pk)

@@ -1,0 +1,35 @@
+"""`{% load monitoring %}`"""
+
+from typing import Any
+
+from django import template
+
+from keywatch import units
+from scans.live.server_audit import listing
+from scans.live.slow_log_keys import LONGEST_ARGUMENT
+from scans.models import Finding
+from scans.monitoring import slow_commands
+
+register = template.Library()
+register.filter(listing)
+
+
+@register.simple_tag
+def slow_log_of(finding: Finding) -> dict[str, Any] | None:
+    if finding.kind != Finding.Kind.BIG_KEY:
+        return None
+    return {
+        "tallies": slow_commands.evidence(finding),
+        "gaps": slow_commands.gaps(finding.instance),
+        "is_cut": len(finding.key) > LONGEST_ARGUMENT,
+    }
+
+
+@register.filter
+def share_of(part: float, whole: float | None) -> float | None:
+    return part / whole if whole else None
+
+
+@register.filter
+def ttl(milliseconds: int | None) -> str:
+    return "unknown" if milliseconds is None else "none" if milliseconds < 0 else units.duration(milliseconds / 1000)
