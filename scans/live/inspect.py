@@ -47,6 +47,7 @@ class KeyReport:
     # Elements, or bytes of a string, read so far.
     seen: int = 0
     cursor: str = ""
+    is_read: bool = False
     # The process that issued the cursor. No other can use it.
     run_id: str = ""
     starts: int = 0
@@ -87,7 +88,9 @@ class Inspector:
             report.notes.append(f"Keywatch cannot look inside a key of type {report.type}.")
             return
         try:
-            yield from self._read_string() if report.type == "string" else self._read_elements()
+            if not report.is_read:
+                yield from self._read_string() if report.type == "string" else self._read_elements()
+                report.is_read = True
         except Refused as refusal:
             if refusal.code == "WRONGTYPE":
                 raise Unsuitable(VANISHED) from None

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from keywatch.servers.connection import Argument, Command
+from keywatch.servers.connection import Argument, Command, pack
 from keywatch.servers.errors import Refused, ServerError
 from keywatch.servers.pacing import Governor
 from keywatch.servers.reading import Reader
@@ -41,5 +41,7 @@ class PacedReader:
         return replies
 
     def _timed(self, commands: Sequence[Command]) -> tuple[list[Any], float]:
+        packed = pack(commands)
         started = time.perf_counter()
-        return self.reader.pipeline(commands), time.perf_counter() - started
+        self.reader.send(packed)
+        return self.reader.receive(len(commands)), time.perf_counter() - started

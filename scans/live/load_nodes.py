@@ -43,6 +43,13 @@ def not_allowed(command: str, address: Address) -> str:
     return f"{command} is not available to this account on {address}."
 
 
+def unseen_nodes(topology: Topology, nodes: list[Node]) -> list[str]:
+    """Why the deployment may have more nodes than were visited."""
+    if topology.kind == "standalone" and not (nodes[0].info or nodes[0].problem):
+        return [f"Without INFO, any replicas of {nodes[0].address} cannot be found."]
+    return topology.gaps
+
+
 def visit_nodes(target: Target, topology: Topology, read: Callable[[Connection, Node], T]) -> list[Visit[T]]:
     def visit(node: Node) -> Visit[T]:
         try:

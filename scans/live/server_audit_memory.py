@@ -50,7 +50,9 @@ def check_lazyfree(visits: Sequence[tuple[Node, dict[str, str]]], big_keys: Sequ
         if node.is_primary and not node.problem and settings.get(LAZY_EXPIRE) != "yes":
             blocking_primaries.append(node)
     doomed = [key for key in _held_by(blocking_primaries, big_keys) if _blocks_on_expiry(key)]
-    if off or doomed:
+    if any(key.state.ttl_ms is None for key in big_keys):
+        outcome.notes.append("The TTL of some big keys is unknown, so more may block than are named.")
+    if off or blocking_primaries:
         outcome.problems.append(_lazyfree_problem(off, doomed))
     return outcome
 

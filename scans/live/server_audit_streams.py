@@ -50,14 +50,11 @@ def _check_on(reader: Reader, streams: list[tuple[int, bytes]], outcome: Outcome
         outcome.notes.append(f"{reader.address} has no CLIENT NO-TOUCH, so this counted as using the streams.")
     selected = 0
     for db, name in streams:
-        if time.monotonic() > deadline:
-            outcome.gaps.append(f"There was no time to look at every stream on {reader.address}.")
-            return
         if db != selected:
             reader.call("SELECT", db)
             selected = db
         try:
-            problem = _examine(paced, db, name)
+            problem = _examine(paced, db, name, deadline)
         except Refused as refusal:
             if refusal.code != "WRONGTYPE" and "no such key" not in str(refusal):
                 outcome.gaps.append(_explain(refusal, reader))
@@ -75,9 +72,19 @@ def _explain(refusal: Refused, reader: Reader) -> str:
     return f"A stream on {reader.address} could not be read just now ({refusal.code})."
 
 
-def _examine(paced: PacedReader, db: int, name: bytes) -> Problem | None:
+def _keep_to(deadline: float, paced: PacedReader) -> None:
+    if time.monotonic() > deadline:
+        raise ServerError(f"There was no time to look at every stream on {paced.reader.address}.")
+
+
+def _examine(paced: PacedReader, db: int, name: bytes, deadline: float) -> Problem | None:
+    _keep_to(deadline, paced)
     groups = [as_map(entry) for entry in paced.call("XINFO", "GROUPS", name)]
-    stuck = [(group, signs) for group in groups if (signs := list(_signs(paced, name, group)))]
+    stuck = []
+    for group in groups:
+        _keep_to(deadline, paced)
+        if signs := list(_signs(paced, name, group)):
+            stuck.append((group, signs))
     if not stuck:
         return None
     names = [keynames.show(group["name"], 60) for group, _ in stuck]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from keywatch.servers.connection import Connection
 
-# The slow log keeps this much of a command.
-LONGEST_ARGUMENT, MOST_ARGUMENTS = 128, 32
+# The slow log keeps this much of an argument, unless Redis 8.8 is told otherwise.
+LONGEST_ARGUMENT = 128
 UNKNOWN_COMMAND = "(other)"
 
 
@@ -51,13 +51,21 @@ _POSITIONS: dict[tuple[int, ...], str] = {
 }
 _LISTED = {name.encode(): Shape(name, *places) for places, names in _POSITIONS.items() for name in names.split()}
 _WITH_SUBCOMMAND = re.compile("ACL|CLIENT|CLUSTER|CONFIG|FUNCTION|LATENCY|MEMORY|OBJECT|PUBSUB|SCRIPT|SLOWLOG|XINFO")
-_MORE_ARGUMENTS = re.compile(rb"\.\.\. \((\d+) more arguments\)")
+_MORE_ARGUMENTS = re.compile(rb"\.\.\. \((\d{1,10}) more arguments\)")
+_CUT = re.compile(rb"(.*)\.\.\. \((\d{1,10}) more bytes\)", re.S)
 
 
-def as_logged(key: bytes) -> bytes:
+def as_logged(key: bytes, already_cut: int = 0) -> bytes:
     """What the slow log makes of a name: a long one is known only by its start and its length."""
-    extra = len(key) - LONGEST_ARGUMENT
+    extra = len(key) + already_cut - LONGEST_ARGUMENT
     return key[:LONGEST_ARGUMENT] + b"... (%d more bytes)" % extra if extra > 0 else key
+
+
+def _at_usual_length(logged: bytes) -> bytes:
+    cut = _CUT.fullmatch(logged)
+    if cut is None:
+        return as_logged(logged)
+    return as_logged(cut[1], int(cut[2])) if len(cut[1]) >= LONGEST_ARGUMENT else logged
 
 
 def shapes_of(connection: Connection, commands: Iterable[bytes]) -> dict[bytes, Shape]:
@@ -68,7 +76,7 @@ def shapes_of(connection: Connection, commands: Iterable[bytes]) -> dict[bytes, 
     for typed, entry in zip(unlisted, described, strict=False):
         if entry:
             name = entry[0].upper()
-            shapes[typed] = _LISTED.get(name) or Shape(name.decode(errors="replace"), *entry[3:5], entry[5] or 1)
+            shapes[typed] = _LISTED.get(name) or Shape(name.decode(errors="replace"), entry[3], entry[4], entry[5] or 1)
     return shapes
 
 
@@ -78,12 +86,12 @@ def name_and_keys(arguments: Sequence[bytes], shapes: dict[bytes, Shape]) -> tup
     if shape is None:
         return UNKNOWN_COMMAND, ()
     total = len(arguments)
-    if total == MOST_ARGUMENTS and (more := _MORE_ARGUMENTS.fullmatch(arguments[-1])):
+    if more := _MORE_ARGUMENTS.fullmatch(arguments[-1]):
         arguments, total = arguments[:-1], total - 1 + int(more[1])
     name = shape.name
-    if _WITH_SUBCOMMAND.fullmatch(name) and total > 1 and re.fullmatch(rb"[A-Za-z-]{1,24}", arguments[1]):
+    if _WITH_SUBCOMMAND.fullmatch(name) and arguments[1:] and re.fullmatch(rb"[A-Za-z-]{1,24}", arguments[1]):
         name += f" {arguments[1].decode().upper()}"
-    keys = [key for place in _places(shape, arguments, total) for key in arguments[place]]
+    keys = [_at_usual_length(key) for place in _places(shape, arguments, total) for key in arguments[place]]
     # MIGRATE of several keys has an empty name in the usual place.
     return name, tuple(dict.fromkeys(key for key in keys if key or shape.name != "MIGRATE"))
 

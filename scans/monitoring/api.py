@@ -4,7 +4,7 @@ from base64 import b64decode, b64encode
 from datetime import timedelta
 from typing import Annotated, Any
 
-from django.db.models import F, QuerySet
+from django.db.models import F
 from django.http import HttpRequest
 from django.utils import timezone
 from ninja import Query, Router, Schema
@@ -42,8 +42,11 @@ def _name(key: bytes) -> dict[str, str]:
 @router.get("instances/{int:pk}/load", response=list[dict[str, Any]])
 @paginate
 def load(
-    request: HttpRequest, pk: int, hours: Annotated[float, Query(gt=0, le=2160)] = 1, node: str = ""
-) -> QuerySet[LoadSample, dict[str, Any]]:
+    request: HttpRequest,
+    pk: int,
+    hours: Annotated[float, Query(gt=0, le=2160)] = 1,
+    node: Annotated[str, Query(pattern=r"^[^\x00]*$")] = "",
+) -> Any:
     """Oldest first. Rates are per second, memory is in bytes, and null is unknown."""
     rows = LoadSample.objects.filter(node__instance=_instance(request, pk))
     rows = rows.filter(at__gte=timezone.now() - timedelta(hours=hours), **({"node__address": node} if node else {}))

@@ -19,7 +19,7 @@ from keywatch.servers.target import Target
 from keywatch.servers.topology import Topology, discover
 from scans.analysis.big_keys import BigKey
 from scans.analysis.tally import MOST_STREAMS
-from scans.live.load_nodes import Node, visit_nodes
+from scans.live.load_nodes import Node, unseen_nodes, visit_nodes
 from scans.live.server_audit import CHECKS, EXPIRY, STREAMS, Outcome, subject
 from scans.live.server_audit_expiry import check_expiry
 from scans.live.server_audit_memory import check_eviction, check_headroom, check_lazyfree
@@ -55,9 +55,7 @@ def _run(lease: Lease) -> None:
     if instance is None:
         return
     try:
-        target = instance.target()
-        topology = discover(target)
-        found, gaps = _check(instance, target, topology), topology.gaps
+        found, gaps = _check(instance)
     except (ServerError, CannotDecrypt) as error:
         found, gaps = [Outcome(name) for name in CHECKS], [str(error)]
     with lease.held():
@@ -66,12 +64,15 @@ def _run(lease: Lease) -> None:
             outcomes.store(instance, found, gaps)
 
 
-def _check(instance: Instance, target: Target, topology: Topology) -> list[Outcome]:
+def _check(instance: Instance) -> tuple[list[Outcome], list[str]]:
+    """Each check's outcome, and the gaps that they all share."""
+    target = instance.target()
+    topology = discover(target)
     visits = visit_nodes(
         target, topology, lambda connection, node: (connection.config("lazyfree-*"), find_monitors(connection, node))
     )
     nodes, big_keys, scan = [visit.node for visit in visits], _big_keys(instance), _latest_scan(instance)
-    return [
+    found = [
         check_lazyfree([(visit.node, visit.result[0] if visit.result else {}) for visit in visits], big_keys),
         check_eviction(nodes, big_keys),
         check_headroom(nodes),
@@ -79,6 +80,7 @@ def _check(instance: Instance, target: Target, topology: Topology) -> list[Outco
         _check_expiry(scan, nodes),
         _check_streams(instance, scan, target, topology),
     ]
+    return found, unseen_nodes(topology, nodes)
 
 
 def _latest_scan(instance: Instance) -> Scan | None:
@@ -88,8 +90,10 @@ def _latest_scan(instance: Instance) -> Scan | None:
 
 def _big_keys(instance: Instance) -> list[BigKey]:
     rows = instance.findings.filter(kind=Finding.Kind.BIG_KEY, state=Finding.State.OPEN)
-    columns = rows.values_list("db", "key", "type", "bytes", "length", "encoding", "ttl_ms", "estimated")
-    return [BigKey(db, bytes(key), KeyState(*facts), []) for db, key, *facts in columns[:MOST_BIG_KEYS]]
+    return [
+        BigKey(row.db, bytes(row.key), KeyState(row.type, row.bytes, row.length, row.encoding, row.ttl_ms, True), [])
+        for row in rows.defer("details", "label")[:MOST_BIG_KEYS]
+    ]
 
 
 def _scan_gaps(scan: Scan | None) -> list[str]:

@@ -20,9 +20,9 @@ from keywatch.keyring import CannotDecrypt
 from keywatch.refusals import Conflict, Refusal
 from keywatch.servers.errors import Refused, ServerError, Unreachable, Unsuitable
 from keywatch.servers.pacing import GENTLE, Governor, Work
-from keywatch.servers.reading import Reader, open_reader
-from keywatch.servers.topology import discover
+from keywatch.servers.reading import Reader
 from scans.live.inspect import VERSION, Inspector, KeyReport
+from scans.live.inspect_node import reader_for
 from scans.live.inspect_pacing import PacedReader, Paused
 from scans.models import Inspection, Instance
 
@@ -110,7 +110,7 @@ def _run(lease: Lease) -> float | None:
         if (is_passing or (isinstance(error, Unreachable) and was_reached)) and notes["retries"] < MOST_RETRIES:
             lease.save({**notes, "retries": notes["retries"] + 1})
             _save(lease, status=f"{_explain(error)} Trying again.")
-            return RETRY_SECONDS * 2.0 ** notes["retries"]
+            return float(RETRY_SECONDS * 2 ** notes["retries"])
         with lease.held():
             _end(inspection.pk, Inspection.State.FAILED, _explain(error))
         return None
@@ -128,7 +128,7 @@ def _explain(error: Exception) -> str:
 
 def _open(inspection: Inspection) -> Reader:
     target = inspection.instance.target()
-    reader = open_reader(target, discover(target).shard_of(bytes(inspection.key)))
+    reader = reader_for(target, bytes(inspection.key), report_of(inspection))
     try:
         if inspection.db and reader.ask("SELECT", inspection.db) is None:
             raise Unsuitable(f"{reader.address} has no database {inspection.db} that this account may use.")

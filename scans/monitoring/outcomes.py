@@ -22,7 +22,7 @@ def store(instance: Instance, outcomes: Iterable[Outcome], gaps: Sequence[str] =
     """`gaps` are those of every check, such as nodes that could not be found."""
     earlier = list(open_findings(instance).only("instance", "db", "key"))
     for outcome in outcomes:
-        outcome.gaps = list(dict.fromkeys([*gaps, *outcome.gaps]))
+        outcome.gaps = list(dict.fromkeys([*outcome.gaps, *gaps]))
         own = [finding for finding in earlier if check_of(bytes(finding.key)) == outcome.check]
         if over := [finding.pk for finding in own if outcome.clears(finding.db, bytes(finding.key))]:
             findings.resolve(Finding.objects.filter(pk__in=over))

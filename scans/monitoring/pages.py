@@ -46,6 +46,7 @@ class MonitoringPages(TeamAdmin):
         nodes = {node: node.samples.last() for node in [*current, *former]}
         sampled = {node: latest for node, latest in nodes.items() if latest}
         chosen = next((node for node in sampled if node.address == request.GET.get("node")), next(iter(sampled), None))
+        problems = [node.load_problem for node in current if node.load_problem]
         return self._monitoring_tab(
             request,
             instance,
@@ -55,7 +56,7 @@ class MonitoringPages(TeamAdmin):
             nodes=nodes,
             former=former,
             chosen=chosen,
-            problems=list(dict.fromkeys(node.load_problem for node in current if node.load_problem)),
+            problems=[*dict.fromkeys(problems), *samples.unseen(current)],
             figures=chosen and _load_figures(sampled, chosen, former, since),
         )
 

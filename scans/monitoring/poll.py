@@ -23,7 +23,7 @@ from keywatch.servers.target import Target
 from keywatch.servers.topology import discover
 from scans import health
 from scans.live import slow_log
-from scans.live.load_nodes import Node, Visit, visit_nodes
+from scans.live.load_nodes import Node, Visit, unseen_nodes, visit_nodes
 from scans.live.server_audit import HEADROOM, MONITOR, Outcome
 from scans.live.server_audit_memory import check_headroom
 from scans.live.server_audit_monitor import Monitors, check_monitors, find_monitors
@@ -93,7 +93,7 @@ def _answers(instances: list[Instance]) -> Iterator[tuple[Instance, Answer]]:
 
 def _marks(instance: Instance) -> dict[str, slow_log.Mark]:
     """By address, and by run ID too, since a process may come to be reached at another address."""
-    marks = {}
+    marks: dict[str, slow_log.Mark] = {}
     for row in sorted(instance.watched_nodes.all(), key=lambda row: row.polled_at):
         if mark := _mark_of(row):
             marks |= dict.fromkeys(filter(None, (row.address, mark.run_id)), mark)
@@ -115,7 +115,8 @@ def _ask(target: Target, marks: dict[str, slow_log.Mark]) -> Answer:
 
     try:
         topology = discover(target)
-        return Answer(visit_nodes(target, topology, read), topology.gaps)
+        visits = visit_nodes(target, topology, read)
+        return Answer(visits, unseen_nodes(topology, [visit.node for visit in visits]))
     except ServerError as error:
         return Answer(gaps=[str(error)])
     except Exception:
@@ -141,9 +142,9 @@ def _store_answer(instance: Instance, answer: Answer) -> None:
         marks, now = _marks(instance), timezone.now()
         for visit in answer.visits:
             row, _ = WatchedNode.objects.get_or_create(instance=instance, address=str(visit.node.address))
-            row.polled_at = now
+            row.polled_at, row.state["unseen"] = now, answer.gaps
             _store_visit(instance, row, visit, marks)
-        monitors = [(visit.node, visit.result and visit.result.monitors) for visit in answer.visits]
+        monitors = [(visit.node, visit.result.monitors if visit.result else None) for visit in answer.visits]
         checks = [check_headroom(nodes), check_monitors(monitors)]
     else:
         current = [row.pk for row in samples.current_nodes(instance)]

@@ -31,6 +31,11 @@ def current_nodes(instance: Instance) -> list[WatchedNode]:
     return [node for node in nodes if node.polled_at == newest]
 
 
+def unseen(nodes: list[WatchedNode]) -> list[str]:
+    """Why the deployment may have more nodes than these."""
+    return list(nodes[0].state.get("unseen", [])) if nodes else []
+
+
 @transaction.atomic
 def thin(node: WatchedNode) -> None:
     now = timezone.now()

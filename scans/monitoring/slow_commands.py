@@ -11,9 +11,9 @@ from django.utils import timezone
 from keywatch import keynames, units
 from scans.live.server_audit import listing
 from scans.live.slow_log import Entry
-from scans.live.slow_log_keys import as_logged
+from scans.live.slow_log_keys import LONGEST_ARGUMENT, as_logged
 from scans.models import Finding, Instance, SlowCommand
-from scans.monitoring.samples import current_nodes
+from scans.monitoring.samples import current_nodes, unseen
 
 KEPT = timedelta(days=7)
 # Of totals, and again of rows about a key. Those that cost the least time go first.
@@ -110,7 +110,7 @@ def by_key(instance: Instance) -> list[Tally]:
     for tally in tallies:
         key = tally.key or b""
         # A name that the log has cut is no longer the one that was digested.
-        is_cut = as_logged(key) != key
+        is_cut = len(key) > LONGEST_ARGUMENT
         start = keynames.show(key[:100]).partition("\\")[0]
         alike = big_keys.filter(label__startswith=start) if is_cut else big_keys.filter(key_digest=keynames.digest(key))
         tally.findings = [finding for finding in alike if as_logged(bytes(finding.key)) == key]
@@ -131,6 +131,7 @@ def gaps(instance: Instance) -> list[str]:
         return [instance.problem or "The slow log has not been read yet."]
     overflowed = [node for node in nodes if node.missed_at and node.missed_at > timezone.now() - KEPT]
     sentences = list(dict.fromkeys(node.slow_log_problem for node in nodes if node.slow_log_problem))
+    sentences += unseen(nodes)
     if overflowed:
         sentences.append(
             f"The slow log of {listing(overflowed)} filled up or was reset between two polls, so some entries are not "

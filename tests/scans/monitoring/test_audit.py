@@ -91,8 +91,8 @@ def test_lazyfree_in_a_cluster_counts_each_node_and_stays_open_while_one_is_down
 
 def test_without_config_lazyfree_is_taken_to_be_off(start, watch, run_audit):
     instance = watch(start(Server(*LAZY, 'rename-command CONFIG ""')))
-    assert run_audit(instance) == {}
-    assert standing(instance, "lazyfree").state == "unknown"
+    assert run_audit(instance)[b"lazyfree"].label == "Lazy freeing may be off"
+    assert standing(instance, "lazyfree").run.gaps[0].startswith("CONFIG GET lazyfree-* is not available")
     big_key(instance, b"doomed", ttl_ms=1000)
     assert run_audit(instance)[b"lazyfree"].label == "Lazy freeing may be off, and 1 big key would block on expiry"
 

@@ -14,10 +14,12 @@ from keywatch.jobs.models import Job
 from keywatch.servers.errors import Unsuitable
 from keywatch.servers.pacing import FULL, Governor, Work
 from keywatch.servers.reading import Reader
+from keywatch.servers.slots import slot_of
+from lab.processes import wait_for
 from lab.servers import Cluster, Sentinelled, Server
 from scans.live import inspect, inspect_string
 from scans.live.inspect import Inspector, KeyReport
-from scans.live.inspect_pacing import PacedReader
+from scans.live.inspect_pacing import PacedReader, Paused
 from scans.monitoring import inspections
 from tests.scans.monitoring.conftest import everything_stored
 
@@ -98,14 +100,14 @@ def test_no_reply_holds_many_huge_elements(flavour, kind, start, inspector, monk
         "set": lambda: server.client.sadd("key", *fat),
         "list": lambda: server.client.rpush("key", *SMALL, *fat),
     }[kind]()
-    reading, received, pipeline = inspector(server, b"key"), [], Reader.pipeline
+    reading, received, receive = inspector(server, b"key"), [], Reader.receive
 
-    def counting(reader, commands):
-        replies = pipeline(reader, commands)
+    def counting(reader, count):
+        replies = receive(reader, count)
         received.append(repr(replies).count(r"\x00"))
         return replies
 
-    monkeypatch.setattr(Reader, "pipeline", counting)
+    monkeypatch.setattr(Reader, "receive", counting)
     list(reading.steps())
     assert reading.report.exact
     # One bucket of a table may hold a few.
@@ -274,3 +276,36 @@ def test_cancelling_stops_it(begun, cast, work):
     seen = begun.report["seen"]
     begun.refresh_from_db()
     assert (begun.state, begun.report["seen"], Job.objects.count()) == ("cancelled", seen, 0)
+
+
+def test_a_pause_after_the_last_step_counts_nothing_twice(server, inspector, monkeypatch):
+    server.client.rpush("list", *SMALL)
+    first = inspector(server, b"list")
+
+    def pause():
+        raise Paused
+
+    monkeypatch.setattr(first, "_finish", pause)
+    with pytest.raises(Paused):
+        list(first.steps())
+    second = inspector(server, b"list", first.report)
+    list(second.steps())
+    assert (second.report.exact, second.report.data_bytes) == (True, 18_000)
+
+
+def test_a_key_in_a_moving_slot_is_read_or_waited_for_but_never_called_absent(start, watch, look, work):
+    cluster = start(Cluster(with_replicas=True, shards=2))
+    instance, (destination, source) = watch(cluster), cluster.primaries
+    cluster.client.sadd("a", *SMALL)
+    cluster.begin_migration(slot_of(b"a"), source, destination)
+    assert look(instance, b"a")[1].exact
+    source.client.migrate("127.0.0.1", destination.port, "a", 0, 30_000)
+    cluster.settle()
+    waiting, _ = look(instance, b"a")
+    assert waiting.status == "The key's slot is moving to another node. Trying again."
+    cluster.finish_migration(slot_of(b"a"), source, destination)
+    wait_for(lambda: cluster.replicas[0].client.execute_command("CLUSTER", "NODES").count(b" 15495") == 1)
+    Job.objects.update(due_at=timezone.now())
+    work()
+    waiting.refresh_from_db()
+    assert (waiting.state, waiting.report["data_bytes"]) == ("succeeded", 18_000)

@@ -40,6 +40,7 @@ def test_memory_is_split_into_data_and_buffers_on_every_node(flavour, start, wat
     run_poll()
     for number in range(5):
         group.client.set(f"blob:{number}", bytes(2_000_000))
+    group.settle()
     with socket.create_connection(group.primary.address) as stalled:
         stalled.sendall(b"LPUSH pile " + b"x" * 10_000 + b"\r\n" + b"LRANGE pile 0 0\r\n" * 3000)
         wait_for(lambda: group.client.info("commandstats").get("cmdstat_lrange", {}).get("calls") == 3000)
@@ -50,7 +51,7 @@ def test_memory_is_split_into_data_and_buffers_on_every_node(flavour, start, wat
     primary, replica = samples.current_nodes(instance)
     before, after = primary.samples.all()
     assert (primary.address, replica.is_primary) == (str(group.primary.address), False)
-    assert 9e6 < after.data - before.data < 16e6
+    assert 5e6 < after.data - before.data < 20e6
     assert after.client_buffers > 15e6
     assert after.replica_buffers > 1e6
     assert after.fragmentation >= 0

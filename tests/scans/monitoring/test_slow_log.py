@@ -26,7 +26,7 @@ def send(client, count, *command):
 def test_a_finding_gets_its_commands_and_no_value_is_stored(flavour, start, watch, run_poll):
     server = start(Server(*LOG_ALL, flavour=flavour))
     instance = watch(server)
-    long_name = b"\xff" + b"n" * 300
+    long_name = b"\xff" + b"n" * 146
     cart, long, longer = (big_key(instance, name) for name in (b"cart:1", long_name, long_name + b"n"))
     client = server.client
     client.client_setname("checkout")
@@ -202,3 +202,21 @@ def test_storage_is_bounded(server, register, monkeypatch):
         )
     slow_commands.prune(instance)
     assert sorted(instance.slow_commands.values_list("microseconds", flat=True)) == [0, 6, 7, 8]
+
+
+def test_nodes_that_cannot_be_found_are_admitted(server, start, watch, run_poll):
+    blind = watch(server, "-info")
+    cluster = watch(start(Cluster(shards=2)), "-cluster", name="cluster")
+    run_poll()
+    assert slow_commands.gaps(blind) == [f"Without INFO, any replicas of {server.address} cannot be found."]
+    assert "CLUSTER NODES is not allowed" in slow_commands.gaps(cluster)[0]
+    assert all(run.gaps for run in cluster.audit_runs.all())
+
+
+def test_a_log_with_other_limits_is_read_alike(start, watch, run_poll):
+    server = start(Server(*LOG_ALL, "slowlog-entry-max-string-len 200", "slowlog-entry-max-argc 4", flavour="redis-8"))
+    instance, names = watch(server), (b"a" * 150, b"b" * 300)
+    server.client.delete(*names, "c", "d")
+    run_poll()
+    assert [len(slow_commands.evidence(big_key(instance, name))) for name in names] == [1, 1]
+    assert len(slow_commands.by_key(instance)) == 2
