@@ -56,10 +56,8 @@ def open_reader(target: Target, shard: Shard, *, allow_stale: bool = False) -> R
         with suppress(ServerError):
             with Reader(target, address, REPLICA_TIMEOUT_SECONDS) as replica:
                 can_scan = support(replica.pipeline([["SCAN", 0, "COUNT", 1]])[0]) == "works"
-                if primary_info is None:
-                    fits = replica.is_current or allow_stale
-                else:
-                    fits = _catches_up(replica, primary_info)
+                will_do = replica.is_current or allow_stale
+                fits = will_do if primary_info is None else _catches_up(replica, primary_info)
             if can_scan and fits:
                 return Reader(target, address)
     if failure:

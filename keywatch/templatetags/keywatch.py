@@ -1,12 +1,16 @@
 """Filters and tags that every template has."""
 
 from datetime import datetime
+from typing import Any
 
 from django import template
+from django.db.models import Model
 from django.utils import timezone
 from django.utils.html import format_html, json_script
 
 from keywatch import keynames, units
+from keywatch.access.models import Role
+from keywatch.access.permissions import holds
 from keywatch.charts import Figure
 
 register = template.Library()
@@ -50,6 +54,17 @@ def ago(moment: datetime) -> str:
 def pill(label: str, tone: str = "") -> str:
     """Tones: good, busy, low, medium, high, critical."""
     return format_html('<span class="pill {}">{}</span>', tone, label)
+
+
+@register.filter
+def badge(label_and_tone: tuple[str, str]) -> str:
+    return pill(*label_and_tone)
+
+
+@register.simple_tag(takes_context=True)
+def may(context: Any, role: str, row: Model) -> bool:
+    """Whether the user holds the role, such as "dba", in the row's team."""
+    return holds(context["request"].user, Role[role.upper()], row)
 
 
 @register.simple_tag

@@ -15,7 +15,7 @@ from scans.analysis.tally import TTL_LABELS, Tally
 from scans.analysis.thresholds import Thresholds
 
 FORMAT = 1
-MOST_EXPIRY_MINUTES = 20
+MOST_EXPIRY_MINUTES = 1500
 
 
 @dataclass

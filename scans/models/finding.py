@@ -69,6 +69,11 @@ class Finding(models.Model):
     def tone(self) -> str:
         return Severity(self.severity).name.lower()
 
+    @property
+    def badge(self) -> tuple[str, str]:
+        """A label and its tone."""
+        return ("Resolved", "good") if self.state == self.State.RESOLVED else (self.tone.title(), self.tone)
+
     @classmethod
     def of_key(cls, instance: Instance, db: int, key: builtins.bytes) -> "models.QuerySet[Finding]":
         return cls.objects.filter(instance=instance, kind=cls.Kind.BIG_KEY, db=db, key_digest=keynames.digest(key))

@@ -2,6 +2,7 @@ import hashlib
 from dataclasses import fields, replace
 from datetime import datetime
 from typing import Any
+from urllib.parse import urlencode
 
 from django.db import models
 from django.db.models.functions import Lower
@@ -88,6 +89,16 @@ class Instance(ScanSettings):
 
     def get_absolute_url(self) -> str:
         return reverse("admin:scans_instance_overview", args=[self.pk])
+
+    def findings_url(self, **filters: object) -> str:
+        return f"{reverse('admin:scans_finding_changelist')}?{urlencode({'instance__id__exact': self.pk, **filters})}"
+
+    @property
+    def health(self) -> tuple[str, str]:
+        """A label and its tone."""
+        if self.problem:
+            return "Unreachable", "critical"
+        return ("Reachable", "good") if self.checked_at else ("Not checked", "")
 
     @property
     def url(self) -> str:

@@ -1,3 +1,4 @@
+from functools import cached_property
 from typing import NamedTuple
 
 from django.conf import settings
@@ -66,6 +67,10 @@ class Scan(models.Model):
         return self.state in self.UNFINISHED
 
     @property
+    def priority(self) -> int:
+        return 10 * self.urgent
+
+    @property
     def is_partial(self) -> bool:
         """It was asked to look at less than the whole instance."""
         return bool(self.match or self.sample or self.db is not None)
@@ -83,6 +88,7 @@ class Scan(models.Model):
     def seconds(self) -> float:
         return ((self.finished_at or timezone.now()) - self.started_at).total_seconds() if self.started_at else 0
 
+    @cached_property
     def progress(self) -> "Progress":
         parts = list(self.parts.defer("result")) if self.is_unfinished else []
         if not parts:

@@ -1,0 +1,197 @@
+"""The one place where an instance's fields are checked, for the page, the API and the CSV import."""
+
+import secrets
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from django import forms
+from django.contrib.auth.models import User
+
+from keywatch.access.models import Role, Team
+from keywatch.access.permissions import visible
+from keywatch.fields import CountField, SecretField, parsed
+from keywatch.keyring import CannotDecrypt
+from keywatch.servers.connection import Connection
+from keywatch.servers.errors import ServerError
+from keywatch.servers.survey import survey
+from keywatch.servers.target import DEFAULT_PORT, Address, parse_address_map, parse_url
+from scans.fleet.settings_form import SCHEDULE_FIELDS, THRESHOLD_FIELDS, SettingsForm
+from scans.models import Credential, Environment, Instance
+from scans.models.instance import ADDRESS_FIELDS, CREDENTIAL_FIELDS
+
+LARGEST_DB = 2**31 - 2
+
+
+class Account(NamedTuple):
+    """The names of one login's fields."""
+
+    credential: str
+    username: str
+    password: str
+
+
+ACCOUNTS = (
+    Account("scan_credential", "username", "password"),
+    Account("remediation_credential", "remediation_username", "remediation_password"),
+    Account("sentinel_credential", "sentinel_username", "sentinel_password"),
+)
+
+
+class _WithoutLogin(forms.TextInput):
+    """When the form comes back with errors, a password that was pasted in a URL must not come back with it."""
+
+    def format_value(self, value: Any) -> str | None:
+        if not value or not set("@?") & set(value):
+            return super().format_value(value)
+        with suppress(ValueError):
+            return parse_url(value).url
+        return None
+
+
+class InstanceForm(SettingsForm):
+    url = forms.CharField(
+        label="URL",
+        required=False,
+        widget=_WithoutLogin({"size": 70, "autocomplete": "off", "placeholder": "redis://user:password@host:6379"}),
+        help_text="Any one node of a cluster, or a Sentinel, will do. Or leave it empty and fill in the fields below.",
+    )
+    host = forms.CharField(
+        required=False, max_length=255, widget=_WithoutLogin, help_text="A name, an IP address or a socket's path."
+    )
+    port = CountField(required=False, help_text="By default 6379.")
+    db = CountField(label="Database", required=False, help_text="Empty for every database.")
+    username = forms.CharField(required=False, max_length=200, help_text="Empty for the default user.")
+    password = SecretField(help_text="Stored encrypted, and never shown. Empty keeps the one that is stored.")
+    remediation_username = forms.CharField(required=False, max_length=200)
+    remediation_password = SecretField(help_text="Without a login of its own, remediation uses the one that scans.")
+    sentinel_username = forms.CharField(required=False, max_length=200)
+    sentinel_password = SecretField()
+    forget_logins = forms.BooleanField(required=False, help_text="Drop every stored login that is not typed again.")
+
+    # Set by whoever makes the form.
+    user: User
+    tests_connection = True
+
+    class Meta:
+        model = Instance
+        fields = [
+            *("name", "team", "environment", "allow_remediation"),
+            *(*ADDRESS_FIELDS, *CREDENTIAL_FIELDS, *THRESHOLD_FIELDS, *SCHEDULE_FIELDS),
+        ]
+        widgets = {name: forms.Textarea({"rows": 3}) for name in ("ca_certificate", "address_map")}
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.address_changed = self.connection_changed = False
+        self._old_address = self.instance.address_digest if self.instance.pk else None
+        self._stored = {name: getattr(self.instance, name) for name in CREDENTIAL_FIELDS}
+        fields: dict[str, Any] = self.fields
+        fields["team"].queryset = teams = visible(self.user, Team.objects.all(), Role.ADMIN)
+        fields["team"].empty_label = fields["environment"].empty_label = None
+        if not self.instance.pk:
+            self.initial["team"] = (teams.filter(pk=Team.named().pk).first() or teams[0]).pk
+            self.initial["environment"] = Environment.default().pk
+        for account in ACCOUNTS:
+            shared = fields[account.credential]
+            shared.queryset = Credential.objects.filter(team__in=teams, is_private=False)
+            shared.empty_label = "No shared credential"
+            if (stored := self._stored[account.credential]) and stored.is_private:
+                self.initial |= {account.credential: None, account.username: stored.username}
+
+    @property
+    def private_credentials_before(self) -> list[Credential]:
+        return [credential for credential in self._stored.values() if credential and credential.is_private]
+
+    def clean_address_map(self) -> str:
+        pairs = parsed(parse_address_map, self.cleaned_data["address_map"])
+        return "\n".join(f"{announced} = {reachable}" for announced, reachable in pairs.items())
+
+    def clean_ca_certificate(self) -> str:
+        """Browsers send CRLF, which must not count as a change of address."""
+        return "\n".join(self.cleaned_data["ca_certificate"].splitlines())
+
+    def clean(self) -> dict[str, Any]:
+        data = self.cleaned_data
+        if self.errors.keys() & {"url", "host", "port", "db"}:
+            return data
+        if data["url"]:
+            self._fill_from_url(data)
+        elif data["host"]:
+            host = f"[{data['host']}]" if data["host"].count(":") > 1 and "[" not in data["host"] else data["host"]
+            data["host"], data["port"] = parsed(lambda text: Address.parse(text, data["port"] or DEFAULT_PORT), host)
+        else:
+            raise forms.ValidationError("Give the server's URL, or its host.")
+        if (data["db"] or 0) > LARGEST_DB:
+            raise forms.ValidationError("The database number is too large.")
+        # Model forms keep a field's default where the request leaves it out, which a URL does for the port.
+        for name in ("host", "port", "db"):
+            setattr(self.instance, name, data[name])
+        return data
+
+    def _fill_from_url(self, data: dict[str, Any]) -> None:
+        target = parsed(parse_url, data["url"])
+        data["host"], data["port"] = target.address
+        # A URL can ask for TLS, but one that does not mention it never turns it off.
+        data["use_tls"] = data["use_tls"] or target.tls is not None
+        data["verify_tls"] = data["verify_tls"] and (target.tls is None or target.tls.verify)
+        data["db"] = data["db"] if target.db is None else target.db
+        given = {"sentinel_service": target.sentinel_service}
+        for account, login in ((ACCOUNTS[0], target.login), (ACCOUNTS[2], target.sentinel_login)):
+            given |= {account.username: login.username, account.password: login.password}
+        data |= {name: value for name, value in given.items() if value}
+
+    def _post_clean(self) -> None:
+        """Runs once the fields are on the instance."""
+        if not self.errors:
+            super()._post_clean()  # type: ignore[misc]
+        if self.errors:
+            return
+        self.address_changed = self._old_address != self.instance.address_digest
+        self.connection_changed = self.address_changed
+        if self.address_changed:
+            self.instance.survey, self.instance.checked_at, self.instance.problem = {}, None, ""
+        try:
+            for account in ACCOUNTS:
+                credential = self._credential(account)
+                self.connection_changed |= credential != self._stored[account.credential]
+                setattr(self.instance, account.credential, credential)
+            if self.connection_changed and self.tests_connection and not self.errors:
+                self._test_connection()
+        except (ServerError, CannotDecrypt) as error:
+            self.add_error(None, str(error))
+
+    def _credential(self, account: Account) -> Credential | None:
+        data, stored = self.cleaned_data, self._stored[account.credential]
+        shared, username, password = (data[name] for name in account)
+        if shared and shared.team != data["team"]:
+            self.add_error(account.credential, f"{shared} belongs to another team.")
+            return None
+        if data["forget_logins"] and stored in (shared, *self.private_credentials_before):
+            shared = stored = None
+        kept: Credential | None = shared or (stored if stored and stored.is_private else None)
+        username = username or (shared.username if shared else "")
+        if kept and password and _is_login(kept, username, password):
+            return kept
+        if password or (username and not kept):
+            private = Credential(team=data["team"], name=data["name"], username=username, is_private=True)
+            private.certificate = kept.certificate if kept else ""
+            private.set_secrets(password, kept.secret("private_key") if kept and kept.certificate else "")
+            return private
+        if kept and kept == stored and self.address_changed and kept.secret("password"):
+            self.add_error(account.password, "The address changed, so type the password again.")
+        elif kept and username != kept.username:
+            self.add_error(account.password, "The user name changed, so type the password again.")
+        return kept
+
+    def _test_connection(self) -> None:
+        topology, self.instance.survey = survey(self.instance.target())
+        if self.instance.remediation_credential:
+            Connection(self.instance.target(for_remediation=True), topology.shards[0].primary).close()
+
+
+def _is_login(credential: Credential, username: str, password: str) -> bool:
+    """False too where the stored one cannot be decrypted, so that typing a password repairs that."""
+    with suppress(CannotDecrypt):
+        same_password = secrets.compare_digest(credential.secret("password").encode(), password.encode())
+        return same_password and credential.username == username
+    return False

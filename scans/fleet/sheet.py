@@ -1,0 +1,115 @@
+"""Read a list of instances from CSV, as spreadsheets save it."""
+
+import csv
+import io
+import re
+from typing import Any, NamedTuple
+
+MOST_BYTES = 2 * 1024**2
+MOST_ROWS = 5000
+HEADER_WITHIN_ROWS = 30
+
+# Each field, with the other headings that people give it. Case, spaces and punctuation do not count.
+COLUMNS = {
+    "name": "instance instancename",
+    "url": "uri redisurl connectionstring",
+    "host": "hostname address ip ipaddress endpoint",
+    "port": "",
+    "db": "database",
+    "username": "user",
+    "password": "pass auth",
+    "use_tls": "tls ssl",
+    "team": "",
+    "environment": "env",
+    "scan_credential": "credential",
+    "remediation_credential": "",
+    "sentinel_credential": "",
+    "sentinel_service": "",
+    "sentinel_password": "",
+    "allow_remediation": "remediation",
+    "schedule": "cron",
+    "quiet_hours": "",
+    "time_zone": "tz",
+    "string_bytes": "bigstring",
+    "elements": "bigcollection",
+    "memory_bytes": "biginmemory",
+    "pattern_keys": "crowdedpattern",
+}
+_FIELD_OF = {word: name for name, others in COLUMNS.items() for word in (name.replace("_", ""), *others.split())}
+_SWITCHES = ("use_tls", "allow_remediation")
+_WHOLE_NUMBERS = ("port", "db", "elements", "pattern_keys")
+_YES, _NO = "yes y true t 1 1.0 on x ✓".split(), "no n false f 0 0.0 off -".split()  # noqa: SIM905
+
+
+class Row(NamedTuple):
+    line: int
+    # Only the cells that are filled in.
+    values: dict[str, Any]
+    error: str = ""
+
+
+class Sheet(NamedTuple):
+    rows: list[Row]
+    ignored_columns: list[str]
+
+
+def read(data: bytes) -> Sheet:
+    """Raises ValueError for a file that cannot be read at all."""
+    if len(data) > MOST_BYTES:
+        raise ValueError(f"The file is larger than {MOST_BYTES >> 20} MiB.")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("The file is not UTF-8 text. In your spreadsheet, save it as “CSV UTF-8”.") from None
+    for separator in ",;\t|":
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
+        if headings := _find_headings(reader):
+            return _read_rows(reader, headings)
+    raise ValueError("No heading row was found. It needs a “name” column, and a “url” or “host” column.")
+
+
+def _field(heading: str) -> str | None:
+    return _FIELD_OF.get(re.sub("[^a-z]", "", heading.lower()))
+
+
+def _find_headings(reader: Any) -> list[str] | None:
+    """Titles and empty rows may come first."""
+    for _ in range(HEADER_WITHIN_ROWS):
+        try:
+            cells: list[str] = next(reader, [])
+        except csv.Error:
+            continue
+        fields = set(map(_field, cells))
+        if "name" in fields and fields & {"url", "host"}:
+            return [cell.strip() for cell in cells]
+    return None
+
+
+def _read_rows(reader: Any, headings: list[str]) -> Sheet:
+    fields = [_field(heading) for heading in headings]
+    if twice := next((name for name in fields if name and fields.count(name) > 1), None):
+        raise ValueError(f"Two columns both mean “{twice}”. Keep one.")
+    rows: list[Row] = []
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)) and list(map(_field, cells)) != fields:
+                rows.append(_row(reader.line_num, fields, cells))
+            if len(rows) > MOST_ROWS:
+                raise ValueError(f"The file has more than {MOST_ROWS:,} rows. Split it.")
+    except csv.Error as error:
+        raise ValueError(f"Line {reader.line_num} is not valid CSV: {error}.") from None
+    return Sheet(rows, [heading for heading, name in zip(headings, fields, strict=True) if heading and not name])
+
+
+def _row(line: int, fields: list[str | None], cells: list[str]) -> Row:
+    values: dict[str, Any] = {name: cell.strip() for name, cell in zip(fields, cells, strict=False) if name}
+    values = {name: cell for name, cell in values.items() if cell}
+    if any(map(str.strip, cells[len(fields) :])):
+        return Row(line, values, "It has more cells than there are headings. Quote a cell that holds the separator.")
+    for name in values.keys() & _WHOLE_NUMBERS:
+        values[name] = re.sub(r"[.,]00?$", "", values[name])
+    for name in values.keys() & _SWITCHES:
+        if values[name].lower() not in _YES + _NO:
+            return Row(line, values, f"“{values[name][:20]}” under {name} is neither yes nor no.")
+        values[name] = values[name].lower() in _YES
+    return Row(line, values)

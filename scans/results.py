@@ -1,0 +1,89 @@
+"""Turn a scan's report into findings. A scan resolves only what it could have seen."""
+
+from typing import Any
+
+from django.utils import timezone
+
+from keywatch import keynames
+from scans import findings
+from scans.analysis import cost
+from scans.analysis.report import Report
+from scans.analysis.thresholds import compile_glob
+from scans.models import Finding, Scan
+from scans.monitoring.audit import after_scan
+
+LONGEST_LABEL = 300
+
+
+def store_findings(scan: Scan, report: Report) -> None:
+    rows = [
+        Finding(
+            kind=Finding.Kind.BIG_KEY,
+            db=key.db,
+            key=key.name,
+            label=keynames.show(key.name, LONGEST_LABEL),
+            pattern=pattern,
+            severity=cost.key_severity(key.state.type, key.state.length, key.state.bytes),
+            type=key.state.type,
+            bytes=key.state.bytes,
+            estimated=key.state.estimated,
+            length=key.state.length,
+            encoding=key.state.encoding,
+            ttl_ms=key.state.ttl_ms,
+            details={"exceeds": key.exceeds},
+        )
+        for key, pattern in zip(report.big_keys, report.big_key_patterns(), strict=True)
+    ]
+    # A scan of some keys has not counted a pattern's others.
+    rows += [_crowded(row, report) for row in report.patterns if row["crowded"] and not scan.match]
+    findings.upsert(scan.instance, rows, scan)
+
+
+def conclude(scan: Scan, summary: dict[str, Any]) -> None:
+    """Call it in a transaction, after `store_findings`."""
+    ended = Scan.objects.filter(pk=scan.pk, state=Scan.State.RUNNING).update(
+        state=Scan.State.FAILED if summary["gaps"] else Scan.State.SUCCEEDED,
+        finished_at=timezone.now(),
+        report=summary,
+        **{name: summary[name] for name in ("complete", "gaps", "keys_scanned", "bytes", "big_key_count")},
+    )
+    if ended:
+        scan.refresh_from_db()
+        scan.parts.all().delete()
+        if scan.complete:
+            _resolve_unseen(scan, summary)
+        after_scan(scan)
+
+
+def _crowded(row: dict[str, Any], report: Report) -> Finding:
+    return Finding(
+        kind=Finding.Kind.PATTERN,
+        db=row["db"],
+        key=keynames.parse(row["pattern"]),
+        label=row["pattern"],
+        pattern=row["pattern"],
+        severity=cost.pattern_severity(row["bytes"], row["no_ttl_share"]),
+        type=row["type"],
+        bytes=row["bytes"],
+        estimated=report.sampled or report.sizes_estimated,
+        length=row["keys"],
+        details={"no_ttl_share": row["no_ttl_share"]},
+    )
+
+
+def _resolve_unseen(scan: Scan, summary: dict[str, Any]) -> None:
+    unseen = scan.instance.findings.filter(state=Finding.State.OPEN, last_seen_at__lt=scan.started_at)
+    if not (scan.is_partial or summary["patterns_cut"]):
+        findings.resolve(unseen.filter(kind=Finding.Kind.PATTERN))
+    if summary["big_keys_cut"]:
+        return
+    keys = unseen.filter(kind=Finding.Kind.BIG_KEY, **({} if scan.db is None else {"db": scan.db}))
+    glob = compile_glob(keynames.parse(scan.match) if scan.match else b"*")
+    gone = [
+        pk
+        for pk, name, details in keys.values_list("pk", "key", "details").iterator()
+        # Lengths alone cannot show that a key has stopped being big in memory.
+        if glob.match(name) and not (summary["sizes_estimated"] and "memory" in details["exceeds"])
+    ]
+    for start in range(0, len(gone), findings.BATCH):
+        findings.resolve(Finding.objects.filter(pk__in=gone[start : start + findings.BATCH]))
