@@ -24,10 +24,10 @@ from scans.live.server_audit import (
 
 LAZY_EXPIRE = "lazyfree-lazy-expire"
 LAZY_SETTINGS = {
-    LAZY_EXPIRE: "expires",
-    "lazyfree-lazy-eviction": "is evicted",
-    "lazyfree-lazy-server-del": "is overwritten",
-    "lazyfree-lazy-user-del": "is deleted with DEL",
+    LAZY_EXPIRE: "expiry",
+    "lazyfree-lazy-eviction": "eviction",
+    "lazyfree-lazy-server-del": "an overwrite",
+    "lazyfree-lazy-user-del": "DEL",
 }
 # One allocation each, so they are freed at once whatever the settings say.
 _COMPACT_ENCODINGS = ("listpack", "listpackex", "ziplist", "intset")
@@ -74,7 +74,7 @@ def _lazyfree_problem(off: dict[str, list[Node]], doomed: list[BigKey]) -> Probl
         headline = "Lazy freeing is off"
         explanation = (
             f"{listing(off)} {'is' if len(off) == 1 else 'are'} off on {nodes}. Every client waits while a big key "
-            f"is freed when it {' or '.join(LAZY_SETTINGS[name] for name in off)}."
+            f"is freed, on {listing(LAZY_SETTINGS[name] for name in off)}."
         )
     else:
         headline = "Lazy freeing may be off"

@@ -13,7 +13,6 @@ from scans.live.slow_log_keys import name_and_keys, shapes_of
 
 # Most minutes add few entries, so the first request is small. An entry holds 4 KiB at most.
 REQUEST_SIZES = (16, 128, 1024)
-SCRIPT = "a script"
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,8 @@ class Mark:
 
     run_id: str
     id: int
-    at: int
-    microseconds: int
+    # Its time, duration and client's port, which tell it from another process's entry with that ID.
+    stamp: str
 
 
 @dataclass(frozen=True)
@@ -62,13 +61,15 @@ def collect(connection: Connection, node: Node, mark: Mark | None) -> Harvest:
     new = [entry for entry in reversed(logged) if entry[0] > last_id]
     if not new:
         return Harvest(mark)
+    newest = _stamp(logged[0])
+    _credit_scripts(new)
     shapes = shapes_of(connection, [entry[3][0] for entry in new if entry[3]])
     entries = [
         Entry(entry[1], entry[2], *name_and_keys(entry[3], shapes), *_caller(entry))
         for entry in new
         if not _is_replicated(entry, node)
     ]
-    return Harvest(Mark(run_id, *new[-1][:3]), entries, missed=new[0][0] - last_id - 1 if mark else 0)
+    return Harvest(Mark(run_id, logged[0][0], newest), entries, missed=new[0][0] - last_id - 1 if mark else 0)
 
 
 def _is_same_process(mark: Mark, run_id: str, logged: list[Any]) -> bool:
@@ -77,14 +78,28 @@ def _is_same_process(mark: Mark, run_id: str, logged: list[Any]) -> bool:
     # Without INFO, a restart shows in IDs that have gone back, or that now stand for other commands.
     if logged and logged[0][0] < mark.id:
         return False
-    return all((at, took) == (mark.at, mark.microseconds) for number, at, took, *_ in logged if number == mark.id)
+    return all(_stamp(entry) == mark.stamp for entry in logged if entry[0] == mark.id)
+
+
+def _stamp(entry: list[Any]) -> str:
+    return f"{entry[1]} {entry[2]} {_client_address(entry)[1]}"
+
+
+def _credit_scripts(entries: list[Any]) -> None:
+    """What a script calls is logged with no client, just before the script itself, which took longer still."""
+    client = None
+    for entry in reversed(entries):
+        if _client_address(entry)[0]:
+            client = entry[4:6] if entry[3] and entry[3][0].upper().startswith((b"EVAL", b"FCALL")) else None
+        elif client:
+            entry[4:6] = client
 
 
 def _client_address(entry: list[Any]) -> tuple[str, str]:
     """Redis Enterprise has no client in its entries."""
     address = entry[4] if len(entry) > 5 and isinstance(entry[4], bytes) else b""
     host, _, port = keynames.show(address, 200).rpartition(":")
-    return host.strip("[]"), port
+    return host.strip("[]?"), port
 
 
 def _caller(entry: list[Any]) -> tuple[str, str]:
@@ -92,7 +107,7 @@ def _caller(entry: list[Any]) -> tuple[str, str]:
     host, _ = _client_address(entry)
     if not host:
         return "an unknown client", ""
-    return SCRIPT if host == "?" else host, keynames.show(entry[5], 100) if entry[5] else ""
+    return host, keynames.show(entry[5], 100) if entry[5] else ""
 
 
 def _is_replicated(entry: list[Any], node: Node) -> bool:

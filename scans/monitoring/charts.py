@@ -1,4 +1,4 @@
-"""Figures for the load page and for an inspected key."""
+"""Figures for the load page."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -98,7 +98,7 @@ def memory_by_node(latest: dict[str, LoadSample]) -> Figure:
     ]
     return figure(
         *bars,
-        height=110 + 28 * len(latest),
+        height=180 + 24 * len(latest),
         barmode="stack",
         legend={"traceorder": "normal"},
         xaxis={"ticksuffix": f" {unit}", "hoverformat": ",.1f"},

@@ -76,7 +76,7 @@ class MonitoringPages(TeamAdmin):
     # Not `audit`, which is how every admin page writes to the audit trail.
     @route("<int:pk>/audit/")
     def server_audit(self, request: HttpRequest, instance: Instance) -> HttpResponse:
-        return self._monitoring_tab(request, instance, "server_audit", tab="audit", checks=outcomes.standings(instance))
+        return self._monitoring_tab(request, instance, "server_audit", checks=outcomes.standings(instance))
 
     @route("<int:pk>/audit/now/", Role.DBA, post_only=True)
     def audit_now(self, request: HttpRequest, instance: Instance) -> HttpResponse:

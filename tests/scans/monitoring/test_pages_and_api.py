@@ -3,9 +3,11 @@ from django.urls import reverse
 
 from keywatch.celery import app
 from keywatch.jobs.models import Job
+from lab.browser import log_in
 from lab.servers import Server
+from lab.site import Site
 from scans.models import Inspection
-from tests.scans.monitoring.conftest import big_key
+from tests.scans.monitoring.conftest import big_key, open_problems
 
 NASTY = "<script>alert(1)</script>"
 
@@ -123,3 +125,31 @@ def test_only_so_many_keys_are_inspected_at_once(shop, cast, call):
         call(cast.requester, "inspections", {"instance": shop.pk, "key": str(n)}).status_code for n in range(11)
     ]
     assert statuses == [200] * 10 + [409]
+
+
+def test_a_real_scan_feeds_the_audit(flavour, start, watch, cast, call, work):
+    server = start(Server("lazyfree-lazy-expire no", flavour=flavour))
+    server.client.eval("for n = 1, 25000 do redis.call('SET', n, 1, 'EX', 3600) redis.call('SADD', 'big', n) end", 0)
+    server.client.expire("big", 9000)
+    server.client.xadd("jobs", {"a": 1}, id="1-0")
+    server.client.xgroup_create("jobs", "workers", 0)
+    instance = watch(server)
+    call(cast.requester, "scans", {"instance": instance.pk, "pace": "full"})
+    work()
+    found = open_problems(instance)
+    assert found.keys() == {b"lazyfree", b"expiry", b"stream:jobs"}
+    assert found[b"lazyfree"].details["keys"][0]["key_base64"] == "Ymln"
+
+
+def test_workers_and_a_browser_carry_it_through(server, start, page):
+    server.client.rpush("queue", *range(5000), "x" * 50_000)
+    site = start(Site())
+    made = site.api(site.token("root", "admin"), "instances", {"name": "shop", "url": server.url})
+    log_in(page, f"{site.url}/admin/", "dba", site.password("dba", "dba"))
+    page.goto(f"{site.url}/admin/scans/instance/{made['id']}/load/")
+    page.click("text=Check now")
+    page.wait_for_selector(".chart .legend >> text=Fragmentation")
+    page.click(".tabs >> text=Inspect")
+    page.fill("[name=key]", "queue")
+    page.press("[name=key]", "Enter")
+    assert page.inner_text(".elements tbody tr").split()[:3] == ["5000", "48.8", "KiB"]

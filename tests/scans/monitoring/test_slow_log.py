@@ -51,6 +51,8 @@ def test_a_finding_gets_its_commands_and_no_value_is_stored(flavour, start, watc
     assert by_command["HGETALL"].sentence.endswith("s, from 127.0.0.1 (checkout)")
     assert [tally.command for tally in slow_commands.evidence(long)] == ["SET"]
     assert slow_commands.evidence(longer) == []
+    scripted = slow_commands.evidence(big_key(instance, b"scripted"))
+    assert {tally.callers[0] for tally in scripted} == {"127.0.0.1 (checkout)"}
     (keys,) = slow_commands.keys_callers(instance)
     assert (keys.key, keys.callers) == (b"*", ["127.0.0.1 (checkout)"])
     tied = {tally.key: tally.findings for tally in slow_commands.by_key(instance)}
