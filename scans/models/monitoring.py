@@ -20,7 +20,7 @@ class WatchedNode(models.Model):
     slow_log_problem = models.TextField(blank=True)
     # When its slow log last lost entries before they were read.
     missed_at = models.DateTimeField(null=True)
-    # A `version`, the last `counters`, and the slow log's `mark`.
+    # A `version`, the last `counters`, the slow log's `mark`, and why other nodes may be `unseen`.
     state = models.JSONField(default=dict)
 
     class Meta:
