@@ -1,0 +1,78 @@
+"""What a remedy is. Its fields are its parameters, from which the form and the API's checks are made."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from remediation.steps.evidence import Shown
+from remediation.steps.link import Link
+from remediation.steps.run import Run
+
+
+class Load(NamedTuple):
+    """How much there is to work on."""
+
+    keys: int
+    elements: int
+    byte_count: int
+
+
+class Action(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True, coerce_numbers_to_str=True)
+
+    name: ClassVar[str]
+    label: ClassVar[str]
+    summary: ClassVar[str]
+    # Its place among the choices.
+    rank: ClassVar[int]
+    # The types of key that it suits; empty for any.
+    types: ClassVar[Sequence[str]] = ()
+    takes_keys: ClassVar[bool] = False
+    takes_patterns: ClassVar[bool] = False
+    # The name of the server finding that it resolves.
+    resolves: ClassVar[bytes] = b""
+
+    pace: Literal["gentle", "full"] = Field(
+        "gentle", title="Pace", description="Gentle takes a small share of the server's time. Full takes what it can."
+    )
+
+    @property
+    def backs_up(self) -> bool:
+        """Whether all data that it removes is kept first."""
+        return False
+
+    @property
+    def is_undoable(self) -> bool:
+        return True
+
+    def examine(self, link: Link, shown: Sequence[Shown]) -> list[str]:
+        """When planning: what else the approver should know. Raises `Failure` to refuse the plan."""
+        return []
+
+    @abstractmethod
+    def effect(self, subject: str) -> str:
+        """What will happen, in a sentence."""
+
+    @abstractmethod
+    def undo_terms(self) -> str: ...
+
+    @abstractmethod
+    def commands(self, types: set[str], *, by_pattern: bool) -> list[str]: ...
+
+    @abstractmethod
+    def server_seconds(self, load: Load) -> float:
+        """An estimate."""
+
+    @abstractmethod
+    def run(self, run: Run) -> None:
+        """Carry on from `run.state` to the end. It may be cut off at any line, and called again."""
+
+    @abstractmethod
+    def undo(self, run: Run) -> None:
+        """Likewise."""
+
+    @abstractmethod
+    def wind_down(self, run: Run, *, undoing: bool) -> str:
+        """After a cancel or a failure, leave things whole and say how they are. Raises `Failure` if they are not."""

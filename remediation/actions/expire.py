@@ -1,0 +1,182 @@
+"""Give keys a TTL. The old and new expiry times are stored before any is set, which is what undo goes by."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from keywatch import keynames
+from keywatch.servers.connection import Argument
+from remediation.actions.base import Load
+from remediation.actions.keyed import KeyAction, is_renamed
+from remediation.durations import Duration, show_duration
+from remediation.steps import lua, rounds
+from remediation.steps.criteria import Criteria
+from remediation.steps.evidence import Shown
+from remediation.steps.halts import Failure
+from remediation.steps.link import Link, Node, script
+from remediation.steps.outcomes import Outcome
+from remediation.steps.pages import Indexes
+from remediation.steps.rounds import Round
+from remediation.steps.run import Run
+from remediation.steps.tombstones import NO_EXPIRY, Key
+
+# Freeing this many elements on the main thread takes about 2.5 ms.
+MOST_ELEMENTS_FREED_INLINE = 5000
+OLD, NEW = 1, 2
+NO_KEY = -2
+
+_EXPIRIES = lua.reading("""
+local expiries = {now()}
+for i = 1, #ARGV do expiries[i + 1] = expiry_of(ARGV[i]) end
+return expiries
+""")
+# The arguments end with a name, an old expiry and a new one for each key. 6.2 can only work an expiry out roughly.
+_EACH = """
+local function same(a, b) return a == b or not has_expiretime and a > 0 and b > 0 and math.abs(a - b) < 50 end
+local function each(first, judge)
+  local count, codes = (#ARGV - first + 1) / 3, {}
+  for i = first, first + count - 1 do
+    codes[#codes + 1] = judge(ARGV[i], expiry_of(ARGV[i]), tonumber(ARGV[i + count]), tonumber(ARGV[i + 2 * count]))
+  end
+  return string.char(unpack(codes))
+end
+"""
+_SET = lua.writing(f"""{_EACH}
+local criteria, most = cjson.decode(ARGV[1]), tonumber(ARGV[2])
+local function would_block(key)
+  local kind = type_of(key)
+  if kind == 'string' then return false end
+  return (LENGTH[kind] and length_of(key) or call('MEMORY', 'USAGE', key) / 100) > most
+end
+return each(3, function(key, expiry, old, new)
+  if expiry == -2 then return GONE end
+  if not meets(key, criteria) then return UNMATCHED end
+  if not same(expiry, old) then return REWRITTEN end
+  if most > 0 and would_block(key) then return WOULD_BLOCK end
+  call('PEXPIREAT', key, whole(new))
+  return DONE
+end)
+""")
+_WAS_SET = lua.reading(f"""{_EACH}
+return each(1, function(key, expiry, old, new) return same(expiry, new) and DONE or WAITING end)
+""")
+_RESET = lua.writing(f"""{_EACH}
+return each(1, function(key, expiry, old, new)
+  if same(expiry, old) then return RESTORED end
+  if not same(expiry, new) or (old > 0 and old <= now()) then return SUPERSEDED end
+  if old > 0 then call('PEXPIREAT', key, whole(old)) else call('PERSIST', key) end
+  return RESTORED
+end)
+""")
+
+
+class Expire(KeyAction):
+    name: ClassVar[str] = "expire"
+    label: ClassVar[str] = "Give a TTL"
+    summary: ClassVar[str] = "Let the server delete the key after a while."
+    rank: ClassVar[int] = 40
+    takes_patterns: ClassVar[bool] = True
+
+    ttl: Duration = Field(ge=1, title="TTL", description="Like 12 h or 7 days.")
+    jitter: Duration | None = Field(
+        None, title="Jitter", description="Up to this much is added at random. Empty for 10% with many keys."
+    )
+    lengthen: bool = Field(False, title="Also lengthen TTLs that are shorter")
+
+    def examine(self, link: Link, shown: Sequence[Shown]) -> list[str]:
+        for key in shown:
+            size = key.byte_count // 100 if key.length is None else key.length
+            if key.type != "string" and size > MOST_ELEMENTS_FREED_INLINE and not _is_lazy(link.node_of(key.name)):
+                raise Failure(
+                    f"{keynames.show(key.name, 80)} is too big to leave to expire: lazyfree-lazy-expire is off, so the "
+                    "server would block while it frees the key. Enable lazyfree first, or delete the key."
+                )
+        warnings = ["Whatever is written to these keys later will expire with them, and none of it is backed up."]
+        if not shown and not all(map(_is_lazy, link.nodes)):
+            warnings.append(f"Lazy expiry is off, so keys of over {MOST_ELEMENTS_FREED_INLINE:,} elements are skipped.")
+        if any(node.reader.info("memory").get("maxmemory_policy", "").startswith("volatile") for node in link.nodes):
+            warnings.append("This server evicts keys that have a TTL when memory is short, so they may go sooner.")
+        return warnings
+
+    def effect(self, subject: str) -> str:
+        spread = f"up to {show_duration(self.jitter)} more" if self.jitter else "up to 10% more if there are several"
+        shorter = "A shorter TTL is lengthened." if self.lengthen else "A TTL that is already shorter stays."
+        jitter = "" if self.jitter == 0 else f", and {spread}"
+        return f"Makes {subject} expire after {show_duration(self.ttl)}{jitter}. {shorter}"
+
+    def undo_terms(self) -> str:
+        return "Undo brings back the old TTLs, but only of keys that have not expired yet."
+
+    def commands(self, types: set[str], *, by_pattern: bool) -> list[str]:
+        return ["PEXPIRETIME of each key, to record its old TTL", "PEXPIREAT of each key that still matches"]
+
+    def server_seconds(self, load: Load) -> float:
+        return load.keys * 5e-6
+
+    def apply(self, run: Run, key: Key) -> Outcome:
+        self._expire(run, run.link.node_of(key.name), np.array([key.index]), key.criteria)
+        return Outcome(run.current_page.outcomes[key.index])
+
+    def apply_to_page(self, run: Run) -> None:
+        page = run.current_page
+        for node, indexes in run.link.split(page.names, page.having(Outcome.WAITING)):
+            self._expire(run, node, indexes, run.scope.filters)
+
+    def reconcile(self, run: Run) -> None:
+        for node, sent in rounds.by_node(run, next(rounds.stored_rounds(run, Outcome.WAITING))):
+            _send(run, node, sent, _WAS_SET, "Checking what was done before the interruption.")
+
+    def restore_page(self, run: Run, names: list[bytes]) -> None:
+        if is_renamed(run):
+            raise Failure("Only TTLs were changed, so there is nothing to restore under another name.")
+        for whole in rounds.stored_rounds(run, Outcome.DONE):
+            for node, stored in rounds.by_node(run, whole):
+                _send(run, node, stored, _RESET, "Restoring the old TTLs.")
+                run.wait_for_replicas(node)
+
+    def _expire(self, run: Run, node: Node, indexes: Indexes, criteria: Criteria) -> None:
+        page = run.current_page
+        now, old = _read_expiries(run, node, page.names_at(indexes))
+        jitter = self.ttl / 10 * (run.scope.key_count > 1) if self.jitter is None else self.jitter
+        new = now + self.ttl * 1000 + np.random.default_rng().integers(0, int(jitter * 1000) + 1, len(old))
+        needed = (old == NO_EXPIRY) | (old > new) | ((old > 0) & self.lengthen)
+        page.outcomes[indexes[~needed]] = np.where(old[~needed] == NO_KEY, Outcome.GONE, Outcome.NOT_NEEDED)
+        if needed.any():
+            planned = Round(np.column_stack([indexes, old, new])[needed], [])
+            most = 0 if _is_lazy(node) else MOST_ELEMENTS_FREED_INLINE
+            planned.store(run)
+            with rounds.sending(run):
+                _send(run, node, planned, _SET, "Setting TTLs.", criteria.argument, most)
+            run.wait_for_replicas(node)
+
+
+def _read_expiries(run: Run, node: Node, names: list[bytes]) -> tuple[int, np.ndarray]:
+    """The server's time, and each key's expiry."""
+    batch, now = run.batch_for(_EXPIRIES, rounds.MOST_KEYS), 0
+    expiries: list[int] = []
+    while chunk := names[len(expiries) : len(expiries) + batch.count]:
+        run.wait_turn(node)
+        ((now, *found),) = run.read(node, script(_EXPIRIES, [], *chunk))
+        batch.record(len(chunk), run.seconds)
+        expiries += found
+    return now, np.array(expiries, np.int64)
+
+
+def _send(run: Run, node: Node, planned: Round, source: bytes, doing: str, *options: Argument) -> None:
+    names, old, new = run.current_page.names_at(planned.indexes), *planned.table[:, [OLD, NEW]].T.tolist()
+
+    def ask(some: slice) -> bytes:
+        arguments = (*options, *names[some], *old[some], *new[some])
+        if source is _WAS_SET:
+            return bytes(run.read(node, script(source, [], *arguments))[0])
+        return bytes(run.write(node, source, [], *arguments))
+
+    rounds.settle(run, node, planned.indexes, source, ask, doing)
+
+
+def _is_lazy(node: Node) -> bool:
+    """Replicas count too, since one may be the primary by then. Where CONFIG is blocked, it is taken to be off."""
+    answering = [node.reader, *filter(None, node.replicas.values())]
+    return all(each.config("lazyfree-lazy-expire").get("lazyfree-lazy-expire") == "yes" for each in answering)

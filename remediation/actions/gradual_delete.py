@@ -1,0 +1,81 @@
+from collections.abc import Sequence
+from typing import ClassVar
+
+from keywatch.servers.errors import Refused
+from remediation.actions.base import Load
+from remediation.actions.unlink import Unlink
+from remediation.steps import lua, safe_delete, small_keys, tombstones
+from remediation.steps.link import Node
+from remediation.steps.outcomes import Outcome
+from remediation.steps.run import Batch, Run
+from remediation.steps.tombstones import Key
+
+MOST_PER_BATCH = 200_000
+_COMMANDS = {"hash": "HDEL", "set": "SREM", "zset": "ZREMRANGEBYRANK", "list": "LTRIM", "stream": "XTRIM"}
+
+_EMPTY_SOME = lua.writing(f"""
+local key, count, cursor = KEYS[1], tonumber(ARGV[1]), ARGV[2]
+local kind = type_of(key)
+if kind == 'hash' or kind == 'set' then
+  local reply = call(kind == 'hash' and 'HSCAN' or 'SSCAN', key, cursor, 'COUNT', count, unpack(ARGV, 3))
+  local names = reply[2]
+  cursor = reply[1]
+  if kind == 'hash' and not ARGV[3] then
+    names = {{}}
+    for i = 1, #reply[2] / 2 do names[i] = reply[2][2 * i - 1] end
+  end
+  for i = 1, #names, {lua.MOST_ARGUMENTS} do
+    call(kind == 'hash' and 'HDEL' or 'SREM', key, unpack(names, i, math.min(i + {lua.MOST_ARGUMENTS - 1}, #names)))
+  end
+elseif kind == 'zset' then
+  call('ZREMRANGEBYRANK', key, 0, count - 1)
+elseif kind == 'list' then
+  call('LTRIM', key, count, -1)
+elseif kind == 'stream' then
+  call('XTRIM', key, 'MAXLEN', whole(math.max(length_of(key) - count, 0)))
+end
+return {{length_of(key), cursor}}
+""")
+
+
+class GradualDelete(Unlink):
+    name: ClassVar[str] = "gradual_delete"
+    label: ClassVar[str] = "Delete gradually"
+    summary: ClassVar[str] = "Remove the key at once, then free its elements in small, paced batches."
+    rank: ClassVar[int] = 20
+    types: ClassVar[Sequence[str]] = lua.COLLECTIONS
+
+    def server_seconds(self, load: Load) -> float:
+        return super().server_seconds(load) + load.elements * 0.6e-6
+
+    def freeing(self, types: set[str]) -> str:
+        commands = " or ".join(command for kind, command in _COMMANDS.items() if kind in types or not types)
+        return f"{commands} on the tombstone in small batches, until it is empty"
+
+    def apply(self, run: Run, key: Key) -> Outcome:
+        return safe_delete.safe_delete(run, key, with_backup=self.backup, free=_empty)
+
+    def apply_to_page(self, run: Run) -> None:
+        small_keys.delete(run, with_backup=self.backup, small_only=True)
+
+
+def _empty(run: Run, node: Node, key: Key) -> None:
+    """A cursor need not outlive the slice: from the start, a scan soon passes the buckets that are empty."""
+    kind, length = key.state["type"], max(key.state["length"], 1)
+    batch = Batch(run.pace, MOST_PER_BATCH, key.state["bytes"] / length)
+    options = ["NOVALUES"] if kind == "hash" and _has_novalues(node, key) else []
+    share = 0.3 if "copied" in key.state else 1
+    left, cursor = length if kind in lua.COLLECTIONS else 0, b"0"
+    while left:
+        run.wait_turn(node)
+        count = batch.count
+        left, cursor = run.write(node, _EMPTY_SOME, [key.tombstone], count, cursor, *options)
+        batch.record(count, run.seconds)
+        run.progress(key.index + 1 - share * left / length, f"Emptying {key}: {left:,} elements are left.")
+    # A stream outlives its entries.
+    tombstones.unlink(run, node, key)
+
+
+def _has_novalues(node: Node, key: Key) -> bool:
+    (reply,) = node.reader.pipeline([["HSCAN", key.tombstone, 0, "COUNT", 1, "NOVALUES"]])
+    return not isinstance(reply, Refused)

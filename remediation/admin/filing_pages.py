@@ -1,0 +1,131 @@
+"""The pages on which a request is filed or edited."""
+
+import secrets
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+
+from keywatch import keynames
+from keywatch.access.models import Role
+from keywatch.access.permissions import user_of, visible
+from keywatch.pages import TeamAdmin, posted, route
+from keywatch.refusals import Refusal
+from remediation import filing
+from remediation.actions import catalogue
+from remediation.actions.base import Action
+from remediation.admin.forms import RequestForm, attempt
+from remediation.models import Remediation
+from scans.models import Finding, Instance
+
+_SELECTION = "remediation.selection"
+
+
+class WhereForm(forms.Form):
+    instance = forms.ModelChoiceField(Instance.objects.none(), empty_label=None)
+    by = forms.ChoiceField(label="Choose keys", choices=[("name", "By name"), ("pattern", "By pattern and filters")])
+
+
+def actions_for(findings: list[Finding]) -> list[type[Action]]:
+    """The remedies that suit all of these findings."""
+
+    def suits(action: type[Action], finding: Finding) -> bool:
+        if finding.kind == Finding.Kind.BIG_KEY:
+            return action.takes_keys and (not action.types or finding.type in action.types)
+        if finding.kind == Finding.Kind.PATTERN:
+            return action.takes_patterns
+        return finding.kind == Finding.Kind.SERVER and action.resolves == bytes(finding.key)
+
+    return [action for action in catalogue().values() if all(suits(action, finding) for finding in findings)]
+
+
+@admin.action(description="Request a remedy for the selected keys")
+def request_for_findings(
+    page: admin.ModelAdmin, request: HttpRequest, findings: QuerySet[Finding]
+) -> HttpResponse | None:
+    chosen = list(findings.values_list("pk", "instance", "db", "kind")[: filing.MOST_NAMED_KEYS + 1])
+    if len(chosen) > filing.MOST_NAMED_KEYS or {row[1:] for row in chosen} != {(*chosen[0][1:3], Finding.Kind.BIG_KEY)}:
+        messages.error(request, f"Select up to {filing.MOST_NAMED_KEYS:,} big keys in one database of one instance.")
+        return None
+    # A thousand IDs do not fit in a URL. The token keeps an older tab from taking a newer selection.
+    token = secrets.token_hex(4)
+    request.session[_SELECTION] = {token: [row[0] for row in chosen]}
+    return redirect(f"{reverse('admin:remediation_remediation_file')}?selection={token}")
+
+
+class FilingPages(TeamAdmin):
+    @route("add/", Role.DBA)
+    def file(self, request: HttpRequest) -> HttpResponse:
+        """Its query names a `finding`, a `selection`, or an `instance` with perhaps a `key`, `pattern` and `db`."""
+        query, instances = request.GET, visible(user_of(request), Instance.objects.all(), Role.DBA)
+        findings = _findings_asked_for(request)
+        if not findings and "instance" not in query:
+            return self._ask_where(request, instances)
+        instance = get_object_or_404(instances, pk=findings[0].instance_id if findings else _number(query["instance"]))
+        initial = {"db": query.get("db", 0), "keys": query.get("key", ""), "pattern": query.get("pattern", "")}
+        by_pattern = query.get("by") == "pattern" or "pattern" in query
+        offered = [action for action in catalogue().values() if action.takes_patterns or not by_pattern]
+        if findings:
+            names = "\n".join(keynames.show(bytes(finding.key)) for finding in findings)
+            initial, by_pattern = {"db": findings[0].db, "keys": names, "pattern": names}, findings[0].kind == "pattern"
+            offered = actions_for(findings)
+        action = _chosen(request, offered, "")
+        form = posted(RequestForm, request, instance=instance, action=action, by_pattern=by_pattern, initial=initial)
+        if filed := attempt(form, lambda: filing.submit(user_of(request), form.draft())):
+            return redirect(filed)
+        return self._form_page(request, "Request a remedy", form, offered, "Send for approval")
+
+    @route("<int:pk>/edit/", Role.DBA)
+    def edit(self, request: HttpRequest, row: Remediation) -> HttpResponse:
+        offered = [
+            action
+            for action in catalogue().values()
+            if action.takes_keys == row.remedy.takes_keys and (action.takes_patterns or not row.pattern)
+        ]
+        initial = {name: getattr(row, name) for name in ("db", "pattern", "reason", "run_at")}
+        initial.update(row.filters, keys="\n".join(row.keys), **row.params)
+        options = {"instance": row.instance, "action": _chosen(request, offered, row.action), "initial": initial}
+        form = posted(RequestForm, request, by_pattern=bool(row.pattern), **options)
+        attempt(form, lambda: filing.revise(user_of(request), row, form.draft()))
+        if form.is_valid():
+            return redirect(row)
+        return self._form_page(request, f"Edit request {row.pk}", form, offered, "Save, and ask for approval again")
+
+    def _ask_where(self, request: HttpRequest, instances: QuerySet[Instance]) -> HttpResponse:
+        form: Any = WhereForm()
+        form.fields["instance"].queryset = instances.filter(allow_remediation=True)
+        return self.page(request, "remediation/where.html", "Request a remedy", form=form)
+
+    def _form_page(
+        self, request: HttpRequest, title: str, form: RequestForm, offered: list[type[Action]], submit: str
+    ) -> HttpResponse:
+        tabs = [{"name": action.name, "label": action.label} for action in offered]
+        about = {"chosen": form.action.name, "summary": form.action.summary, "instance": form.instance}
+        return self.page(request, "remediation/file.html", title, form=form, tabs=tabs, submit=submit, **about)
+
+
+def _findings_asked_for(request: HttpRequest) -> list[Finding]:
+    findings = visible(user_of(request), Finding.objects.all(), Role.DBA)
+    if "finding" in request.GET:
+        return [get_object_or_404(findings, pk=_number(request.GET["finding"]))]
+    if "selection" not in request.GET:
+        return []
+    if chosen := list(findings.filter(pk__in=request.session.get(_SELECTION, {}).get(request.GET["selection"], []))):
+        return chosen
+    raise Refusal("That selection is gone, or is of a team in which you are not a DBA. Select the findings again.")
+
+
+def _chosen(request: HttpRequest, offered: list[type[Action]], usual: str) -> type[Action]:
+    if not offered:
+        raise Refusal("No remedy suits this finding.")
+    return next((action for action in offered if action.name == request.GET.get("action", usual)), offered[0])
+
+
+def _number(text: str) -> int:
+    if not text.isdecimal() or len(text) > 18:
+        raise Http404
+    return int(text)

@@ -1,0 +1,91 @@
+"""The check after a remedy: memory before and after, the findings, and the sentence that sums it up."""
+
+import time
+
+from django.db.models import QuerySet
+
+from keywatch import keynames, units
+from keywatch.servers.measure import measure
+from remediation.actions.keyed import KeyAction
+from remediation.models import Remediation
+from remediation.steps.link import Link, Node
+from remediation.steps.outcomes import Outcome
+from remediation.steps.run import Run
+from scans import findings
+from scans.analysis.cost import key_severity
+from scans.analysis.thresholds import compile_glob
+from scans.models import Finding
+
+LONGEST_FREEING_SECONDS = 5
+MOST_FINDINGS_CHECKED = 2000
+
+
+def used_memory(request: Remediation, link: Link) -> int | None:
+    """Of the primaries that hold the request's keys, once they have freed what they were given to free."""
+    deadline = time.monotonic() + LONGEST_FREEING_SECONDS * (request.memory_before is not None)
+    while True:
+        readings = [node.writer.info("memory") for node in _nodes(request, link)]
+        if time.monotonic() > deadline or all(info.get("lazyfree_pending_objects", "0") == "0" for info in readings):
+            return sum(int(info.get("used_memory", 0)) for info in readings) or None
+        time.sleep(0.02)
+
+
+def update_findings(request: Remediation, run: Run) -> None:
+    """Each key is measured again, so a finding is resolved only if its key is really gone or small."""
+    instance, remedy = request.instance, request.remedy
+    if remedy.resolves and not run.state.get("partial"):
+        own = instance.findings.filter(kind=Finding.Kind.SERVER, key_digest=keynames.digest(remedy.resolves))
+        _set_open(own, bool(request.undoing_from))
+    thresholds = instance.thresholds()
+    for finding in _findings_of_keys(request):
+        name = bytes(finding.key)
+        (now,) = measure(run.link.node_of(name).reader, [name])
+        row = Finding.objects.filter(pk=finding.pk)
+        _set_open(row, bool(now and thresholds.limits_for(name).exceeded_by(now)))
+        if now:
+            severity = key_severity(now.type, now.length, now.bytes)
+            row.update(type=now.type, bytes=now.bytes, length=now.length, ttl_ms=now.ttl_ms, severity=severity)
+    if request.pattern and isinstance(remedy, KeyAction) and remedy.deletes:
+        digest = keynames.digest(keynames.parse(request.pattern))
+        crowded = instance.findings.filter(kind=Finding.Kind.PATTERN, db=request.db, key_digest=digest)
+        if request.undoing_from:
+            _set_open(crowded.filter(resolved_at__gte=request.started_at), True)
+        else:
+            _set_open(crowded.filter(length__lt=thresholds.pattern_keys + request.count(Outcome.DONE)), False)
+
+
+def freed_bytes(request: Remediation, run: Run) -> int:
+    """A pattern's keys are not all sized, so those that went count at the list's average."""
+    remedy = request.remedy
+    if request.pattern and isinstance(remedy, KeyAction) and remedy.deletes:
+        return request.bytes * request.count(Outcome.DONE) // max(request.key_count, 1)
+    return int(run.state.get("freed", 0))
+
+
+def summary(request: Remediation) -> str:
+    counts = [(outcome, request.count(outcome)) for outcome in Outcome if request.count(outcome)]
+    if request.key_count == 1 and counts:
+        return f"{request.subject}: {counts[0][0].label}."
+    return "; ".join(f"{units.count(number, 'key')} {outcome.label}" for outcome, number in counts) + "." * bool(counts)
+
+
+def _nodes(request: Remediation, link: Link) -> set[Node]:
+    return {link.node_of(keynames.parse(key)) for key in request.keys} or set(link.nodes)
+
+
+def _findings_of_keys(request: Remediation) -> list[Finding]:
+    big_keys = request.instance.findings.filter(kind=Finding.Kind.BIG_KEY, db=request.db)
+    if not request.pattern:
+        return list(big_keys.filter(key_digest__in=request.named_keys.values("digest")))
+    matches = compile_glob(keynames.parse(request.pattern)).match
+    changed = (
+        big_keys.filter(resolved_at__gte=request.started_at) if request.undoing_from else big_keys.filter(state="open")
+    )
+    return [finding for finding in changed.only("key").iterator() if matches(finding.key)][:MOST_FINDINGS_CHECKED]
+
+
+def _set_open(rows: QuerySet[Finding], is_open: bool) -> None:
+    if is_open:
+        rows.update(state=Finding.State.OPEN, resolved_at=None)
+    else:
+        findings.resolve(rows)

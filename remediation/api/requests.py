@@ -1,0 +1,137 @@
+from collections.abc import Callable
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponseBase
+from ninja import Query, Router, Status
+from ninja.pagination import paginate
+
+from keywatch.access.permissions import user_of, visible
+from keywatch.api import find
+from keywatch.audit.trail import history
+from keywatch.refusals import Refusal
+from remediation import filing, key_list, workflow
+from remediation.actions import catalogue
+from remediation.api import schemas
+from remediation.api.schemas import ApproveIn, CommentIn, RequestDetail, RequestIn, TextIn, UndoIn
+from remediation.models import Remediation, State
+from remediation.steps.outcomes import Outcome
+
+router = Router(tags=["remediations"])
+
+
+def _find(request: HttpRequest, pk: int) -> Remediation:
+    return find(request, Remediation.objects.all(), pk)
+
+
+def _do(request: HttpRequest, pk: int, step: Callable[..., None], *arguments: Any, **options: Any) -> Remediation:
+    row = _find(request, pk)
+    step(user_of(request), row, *arguments, **options)
+    return row
+
+
+@router.get("/actions", summary="List the actions, with the JSON schema of their params")
+def actions(request: HttpRequest) -> dict[str, Any]:
+    items = [
+        {"name": name, "summary": each.summary, "params": each.model_json_schema()}
+        for name, each in catalogue().items()
+    ]
+    return {"items": items, "count": len(items)}
+
+
+@router.post("/remediations", response={201: RequestDetail}, summary="Request a remedy")
+def create(request: HttpRequest, body: RequestIn) -> Status[Remediation]:
+    return Status(201, filing.submit(user_of(request), body.draft(request)))
+
+
+@router.get("/remediations", response=list[schemas.RequestOut], summary="List requests")
+@paginate
+def index(
+    request: HttpRequest, instance: int | None = None, state: State | None = None, inbox: bool = False
+) -> QuerySet:
+    user = user_of(request)
+    rows = workflow.waiting_for(user) if inbox else visible(user, Remediation.objects.all())
+    wanted = {name: value for name, value in (("instance", instance), ("state", state)) if value is not None}
+    return rows.filter(**wanted).select_related("requested_by").defer("shown")
+
+
+@router.get("/remediations/{int:pk}", response=RequestDetail, summary="Read a request")
+def read(request: HttpRequest, pk: int) -> Remediation:
+    return _find(request, pk)
+
+
+@router.put("/remediations/{int:pk}", response=RequestDetail, summary="Edit a request, which voids its approvals")
+def edit(request: HttpRequest, pk: int, body: RequestIn) -> Remediation:
+    return _do(request, pk, filing.revise, body.draft(request))
+
+
+@router.get("/remediations/{int:pk}/keys", response=schemas.KeysOut, summary="List a request's keys and their outcomes")
+def keys(
+    request: HttpRequest,
+    pk: int,
+    outcome: str = "",
+    offset: int = Query(0, ge=0),
+    limit: int = Query(1000, ge=1, le=10_000),
+) -> dict[str, Any]:
+    row = _find(request, pk)
+    if outcome and outcome.upper() not in Outcome.__members__:
+        raise Refusal(f"The outcome must be one of {', '.join(Outcome.__members__).lower()}.")
+    wanted = Outcome[outcome.upper()] if outcome else None
+    items = [schemas.KeyOut.of(name, each.name.lower()) for name, each in key_list.some(row, wanted, offset, limit)]
+    return {"items": items, "count": row.key_count if wanted is None else row.count(wanted)}
+
+
+@router.get("/remediations/{int:pk}/keys.csv", summary="Download a request's keys")
+def keys_csv(request: HttpRequest, pk: int) -> HttpResponseBase:
+    return key_list.download(_find(request, pk))
+
+
+@router.get("/remediations/{int:pk}/events", response=list[schemas.EventOut], summary="List a request's audit trail")
+@paginate
+def events(request: HttpRequest, pk: int) -> QuerySet:
+    return history(_find(request, pk))
+
+
+@router.post("/remediations/{int:pk}/approve", response=RequestDetail)
+def approve(request: HttpRequest, pk: int, body: ApproveIn | None = None) -> Remediation:
+    body = body or ApproveIn()
+    return _do(request, pk, workflow.approve, plan=body.plan_digest, typed_name=body.confirm)
+
+
+@router.post("/remediations/{int:pk}/reject", response=RequestDetail)
+def reject(request: HttpRequest, pk: int, body: TextIn | None = None) -> Remediation:
+    return _do(request, pk, workflow.reject, body.reason if body else "")
+
+
+@router.post("/remediations/{int:pk}/pause", response=RequestDetail)
+def pause(request: HttpRequest, pk: int) -> Remediation:
+    return _do(request, pk, workflow.pause)
+
+
+@router.post("/remediations/{int:pk}/resume", response=RequestDetail)
+def resume(request: HttpRequest, pk: int) -> Remediation:
+    return _do(request, pk, workflow.resume)
+
+
+@router.post("/remediations/{int:pk}/cancel", response=RequestDetail)
+def cancel(request: HttpRequest, pk: int) -> Remediation:
+    """For a request that has ended and left a tombstone, this tries again to put it back."""
+    return _do(request, pk, workflow.cancel)
+
+
+@router.post("/remediations/{int:pk}/undo", response=RequestDetail)
+def undo(request: HttpRequest, pk: int, body: UndoIn | None = None) -> Remediation:
+    """The state is `running` until it is `undone`. If nothing can be restored it goes back, and `status` says why."""
+    body = body or UndoIn()
+    name, suffix = schemas.name_from(body.name, body.name_base64), schemas.name_from(body.suffix, None)
+    return _do(request, pk, workflow.undo, name=name, suffix=suffix)
+
+
+@router.post("/remediations/{int:pk}/review", response=RequestDetail, summary="Review what a standing approval let run")
+def review(request: HttpRequest, pk: int, body: TextIn | None = None) -> Remediation:
+    return _do(request, pk, workflow.review, body.reason if body else "")
+
+
+@router.post("/remediations/{int:pk}/comments", response={201: RequestDetail})
+def comment(request: HttpRequest, pk: int, body: CommentIn) -> Status[Remediation]:
+    return Status(201, _do(request, pk, workflow.comment, body.text))

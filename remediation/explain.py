@@ -1,0 +1,139 @@
+"""The questions that an approver has, answered in plain words."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from django.utils import timezone
+
+from keywatch import keynames, units
+from keywatch.servers.pacing import PACES
+from remediation import authority
+from remediation.actions.base import Load
+from remediation.models import Policy, Remediation
+from remediation.steps.evidence import Shown
+from scans.models import Finding, Observation
+
+# A change of less than this share is noise in a sampled size.
+NOTICEABLE_GROWTH = 0.05
+
+
+class Answer(NamedTuple):
+    question: str
+    text: str
+    tone: str = ""
+
+
+def answers(request: Remediation) -> list[Answer]:
+    instance, remedy = request.instance, request.remedy
+    is_production = instance.environment.is_production
+    where = f"{instance}{f', database {request.db}' * remedy.takes_keys}, in the environment “{instance.environment}”."
+    about_keys = [_size(request), _use(request), _growth(request), _limits(request)] if remedy.takes_keys else []
+    return [
+        Answer(
+            "What will happen?", remedy.effect(" ".join([request.subject, ", ".join(request.criteria.phrases)]).strip())
+        ),
+        Answer("Where?", where + " This is production." * is_production, "high" * is_production),
+        *about_keys,
+        _timing(request),
+        _undo(request),
+    ]
+
+
+def commands(request: Remediation) -> list[str]:
+    types = {request.criteria.type} - {""} if request.pattern else {key.type for key in request.shown_keys}
+    return request.remedy.commands(types, by_pattern=bool(request.pattern))
+
+
+def _size(request: Remediation) -> Answer:
+    if len(request.keys) == 1:
+        (key,) = request.shown_keys
+        ttl = f"It expires in {units.duration(key.ttl_ms / 1000)}." if (key.ttl_ms or 0) > 0 else "It has no TTL."
+        return Answer("How big is it?", f"A {key.type} of {key.extent}. {ttl}")
+    total = f"{units.count(request.key_count, 'key')}, {units.size(request.bytes)} in all"
+    caveat = " That is an estimate from a sample, so a few big keys may be missing from it." * request.estimated
+    return Answer("How big are they?", f"{total}.{caveat}")
+
+
+def _use(request: Remediation) -> Answer:
+    shown = request.shown_keys
+    verdicts = Counter(key.use.verdict for key in shown)
+    tone = "high" if verdicts["in use"] else "medium" if verdicts["unknown"] or not shown else "good"
+    if len(request.keys) == 1:
+        return Answer("Does anyone use it?", shown[0].use.sentence, tone)
+    question = "Does anyone use them?"
+    if idle := request.criteria.min_idle:
+        return Answer(
+            question, f"No: each was unused for {units.duration(idle)}, by OBJECT IDLETIME on every node.", "good"
+        )
+    among = f"a sample of {len(shown)}" if request.pattern else f"the {len(shown)}"
+    counts = (
+        f"{verdicts['in use']} had just been used, {verdicts['unused']} had not, and {verdicts['unknown']} are unknown"
+    )
+    # A quiet sample proves nothing about the rest.
+    tone = "medium" if request.pattern and tone == "good" else tone
+    return Answer(question, f"Of {among}, {counts}, going by idle times or LFU counters on every node.", tone)
+
+
+def _growth(request: Remediation) -> Answer:
+    question = "Is it growing?" if len(request.keys) == 1 else "Are they growing?"
+    now = {keynames.digest(key.name): key.byte_count for key in request.shown_keys}
+    if request.pattern:
+        now = {} if request.criteria else {keynames.digest(keynames.parse(request.pattern)): request.bytes}
+    kind = Finding.Kind.PATTERN if request.pattern else Finding.Kind.BIG_KEY
+    findings = request.instance.findings.filter(kind=kind, db=request.db, key_digest__in=now)
+    seen = Observation.objects.filter(finding__in=findings, at__lt=request.planned_at).order_by("-at")
+    recent = seen.values_list("finding__key_digest", "at", "bytes")[: 10 * len(now)]
+    earliest = {digest: (at, byte_count) for digest, at, byte_count in recent}
+    if not earliest or not request.planned_at:
+        return Answer(question, "Unknown: no scan has a size to compare with.")
+    before, after = sum(size for _, size in earliest.values()), sum(now[digest] for digest in earliest)
+    span = units.duration((request.planned_at - min(at for at, _ in earliest.values())).total_seconds())
+    change = f"{units.size(before)} in a scan {span} earlier, and {units.size(after)} when this was planned"
+    if after > before * (1 + NOTICEABLE_GROWTH):
+        return Answer(question, f"Yes: {change}. Something still writes here.", "high")
+    return Answer(question, f"No: {change}.")
+
+
+def _limits(request: Remediation) -> Answer:
+    question = "What if things change?"
+    if request.pattern:
+        return Answer(question, "Only listed keys that still match the filters are touched. The rest are skipped.")
+    limit = _bound(request.shown_keys[0]) if len(request.keys) == 1 else "by more than a tenth"
+    use = (
+        ", or comes into use" if any(not key.use.is_recent and not key.use.doubt for key in request.shown_keys) else ""
+    )
+    return Answer(
+        question, f"A key that changes type, or grows {limit}{use}, is left alone and comes back for approval."
+    )
+
+
+def _bound(key: Shown) -> str:
+    elements = f"{key.most_length:,} {'bytes' if key.type == 'string' else 'elements'} or " * bool(key.most_length)
+    return f"past {elements}{units.size(key.most_bytes)} of memory"
+
+
+def _timing(request: Remediation) -> Answer:
+    remedy, shown = request.remedy, request.shown_keys
+    lengths = [key.length or 0 for key in shown if key.type != "string"]
+    elements = sum(lengths) * request.key_count // max(len(shown), 1)
+    pace = PACES[remedy.pace]
+    seconds = max(remedy.server_seconds(Load(request.key_count, elements, request.bytes)) / pace.share, 1)
+    text = f"About {units.duration(round(seconds))}, at {remedy.pace} pace."
+    if remedy.takes_keys:
+        text += f" Other clients wait about {units.duration(pace.batch_seconds)} at a time."
+    if request.is_open and not request.started_at and (start := authority.first_start(request)) > timezone.now():
+        text += f" It will not start before {authority.when(start, request.instance.zone)}."
+    return Answer("How long does it take?", text)
+
+
+def _undo(request: Remediation) -> Answer:
+    question, remedy = "Can it be undone?", request.remedy
+    if not remedy.is_undoable:
+        return Answer(question, "No. There is no backup, so the data is gone for good.", "critical")
+    if request.backup_until:
+        until = f"until {authority.when(request.backup_until, request.instance.zone)}"
+    elif request.is_open:
+        until = f"for {units.count(Policy.of(request.instance).backup_days, 'day')} after it ends"
+    else:
+        return Answer(question, "No backup is kept for it.")
+    return Answer(question, f"Yes, {until}. {remedy.undo_terms()}", "good")

@@ -1,0 +1,188 @@
+"""The one runner of every remedy. A message only rings the bell: what may run is read from the database."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.utils import timezone
+
+from keywatch import units
+from keywatch.jobs.lease import Lease
+from keywatch.jobs.models import Job
+from keywatch.jobs.queue import REMEDIES, JobKind
+from keywatch.servers.errors import Refused
+from keywatch.servers.pacing import PACES, Work
+from remediation import aftermath, authority, reach, workflow
+from remediation.journal import DatabaseJournal, Superseded
+from remediation.models import Remediation, State, contents
+from remediation.steps.halts import Failure, Interrupted, NotNow
+from remediation.steps.outcomes import Outcome
+from remediation.steps.run import Run
+from remediation.transitions import change, close, locked, send_back
+
+HOLD_SECONDS = 5
+AT_WORK = (State.APPROVED, State.RUNNING)
+
+
+def run_slice(lease: Lease) -> float | None:
+    request = Remediation.objects.filter(pk=lease.job.subject_id, state__in=AT_WORK).first()
+    if request and not request.started_at and not request.ending:
+        workflow.void_if_stale(request)
+    if request is None or request.state not in AT_WORK:
+        return None
+    try:
+        return Slice(request, lease).run()
+    except Superseded:
+        return 0
+
+
+def give_up(job: Job, sentence: str) -> None:
+    """Any tombstone stays on show, with a button to put it back."""
+    for request in Remediation.objects.filter(pk=job.subject_id, state__in=AT_WORK):
+        with locked(request):
+            close(request, None, request.undoing_from or State.FAILED, sentence, verb="failed")
+
+
+RUNNING = JobKind(f"{__name__}.RUNNING", REMEDIES, run_slice, give_up)
+
+
+class Slice:
+    def __init__(self, request: Remediation, lease: Lease) -> None:
+        self.request, self.remedy = request, request.remedy
+        self.journal = DatabaseJournal(request, lease, self._must_stop)
+
+    def run(self) -> float | None:
+        request = self.request
+        try:
+            if authority.has_moved(request):
+                return self._end(authority.ADDRESS_CHANGED, State.FAILED)
+            if request.ending:
+                return self._wind_down()
+            if not request.undoing_from and (cause := authority.lapse(request)):
+                return self._stop(State.PENDING, cause)
+            if cause := authority.hold(request):
+                raise NotNow(cause, HOLD_SECONDS)
+            return self._work() if self._start() else None
+        except Interrupted:
+            return 0
+        except NotNow as delay:
+            self.journal.row.filter(state__in=AT_WORK).update(status=str(delay))
+            return delay.seconds
+        except Failure as failure:
+            return self._stop(request.undoing_from or State.FAILED, str(failure))
+
+    def _start(self) -> bool:
+        with locked(self.request), self.journal.writing():
+            if self.request.state == State.APPROVED:
+                fields = {"state": State.RUNNING, "status": "Starting.", "started_at": timezone.now()}
+                change(self.request, None, "started", f"Started “{self.request}”.", **fields)
+            return self.request.state == State.RUNNING
+
+    def _must_stop(self) -> bool:
+        now = self.journal.row.filter(state=State.RUNNING, ending="").select_related("instance__environment").first()
+        if now is None or authority.has_moved(now) or authority.hold(now):
+            return True
+        return not now.undoing_from and authority.missing_approvals(now) > 0
+
+    @contextmanager
+    def _running(self) -> Iterator[Run]:
+        request, journal = self.request, self.journal
+        # A write that the last worker sent may still be on its way. After this long the server refuses it.
+        time.sleep(request.fence_seconds)
+        with reach.link_to(request) as link:
+            run = Run(link, journal, journal.checkpoint(), reach.scope_of(request), PACES[self.remedy.pace])
+            run.work = Work.GROW if request.undoing_from and self.remedy.backs_up else Work.FREE
+            try:
+                yield run
+            except Interrupted:
+                run.save()
+                self._lower_fence(run)
+                raise
+            except (Failure, NotNow, Refused):
+                self._lower_fence(run)
+                raise
+            self._lower_fence(run)
+
+    def _lower_fence(self, run: Run) -> None:
+        if not run.write_in_flight:
+            self.journal.update(fence_seconds=0)
+
+    def _work(self) -> None:
+        request = self.request
+        with self._running() as run:
+            if request.undoing_from:
+                self.remedy.undo(run)
+            else:
+                if request.memory_before is None:
+                    request.memory_before = aftermath.used_memory(request, run.link)
+                    self.journal.update(memory_before=request.memory_before)
+                self._note_own_reads()
+                self.remedy.run(run)
+            self._check(run)
+        self._conclude(run)
+
+    def _note_own_reads(self) -> None:
+        """The keys are about to be measured again, which an older server counts as a use."""
+        if self.request.keys:
+            self.journal.update(own_reads=[*self.request.own_reads[-20:], (time.time(), time.time() + 1)])
+
+    def _check(self, run: Run) -> None:
+        run.save()
+        request = self.request
+        request.tally = contents.tally(request)
+        aftermath.update_findings(request, run)
+        if not run.state.get("undo"):
+            memory_after = aftermath.used_memory(request, run.link)
+            self.journal.update(freed_bytes=aftermath.freed_bytes(request, run), memory_after=memory_after)
+
+    def _conclude(self, run: Run) -> None:
+        request, notes = self.request, run.state.get("notes", [])
+        with locked(request), self.journal.writing():
+            request.tally = contents.tally(request)
+            if request.undoing_from:
+                restored = request.count(Outcome.RESTORED) or not self.remedy.takes_keys
+                advice = ["Undo can restore under another name."] * (
+                    request.count(Outcome.NAME_TAKEN, Outcome.TOO_LATE) > 0
+                )
+                sentence = " ".join([aftermath.summary(request), *notes, *advice]).strip()
+                state, verb = (State.UNDONE, "undone") if restored else (request.undoing_from, "undo_failed")
+                close(request, None, state, sentence, verb, progress=1)
+            elif request.count(Outcome.CHANGED) and not request.ending:
+                send_back(request, f"Left alone: {' '.join(notes)}", replan=True)
+            else:
+                freed = [f"About {units.size(request.freed_bytes)} freed."] * (request.freed_bytes > 0)
+                sentence = " ".join([aftermath.summary(request), *freed, *notes]).strip()
+                state = State.FAILED if request.count(Outcome.EVICTED) else State.SUCCEEDED
+                close(request, None, request.ending if request.count(Outcome.CHANGED) else state, sentence, progress=1)
+
+    def _stop(self, ending: str, cause: str) -> float:
+        """Have the next slice wind down. It starts from what is on record, not from what this one had in mind."""
+        with locked(self.request), self.journal.writing():
+            if self.request.is_open and not self.request.ending:
+                self.journal.row.update(state=State.RUNNING, ending=ending, ending_cause=cause, status=cause)
+        return 0
+
+    def _wind_down(self) -> None:
+        try:
+            with self._running() as run:
+                run.interruptible, run.work = False, Work.FREE
+                sentence = self.remedy.wind_down(run, undoing=bool(run.state.get("undo")))
+                self._check(run)
+                # If it is approved again, it starts from the top of the list, and passes over what is settled.
+                self.journal.save({**run.state, "page": 0}, None)
+        except Failure as failure:
+            sentence = "" if str(failure) == self.request.ending_cause else str(failure)
+        return self._end(sentence, self.request.ending)
+
+    def _end(self, sentence: str, state: str) -> None:
+        request = self.request
+        with locked(request), self.journal.writing():
+            request.tally = contents.tally(request)
+            summary = aftermath.summary(request) if request.key_count > 1 else ""
+            sentence = " ".join(filter(None, [request.ending_cause, sentence, summary]))
+            if state == State.PENDING:
+                send_back(request, sentence, replan=False)
+            elif request.undoing_from:
+                close(request, None, request.undoing_from, f"The undo stopped. {sentence}", "undo_failed")
+            elif request.is_open:
+                close(request, None, state, sentence)

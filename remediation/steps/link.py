@@ -1,0 +1,118 @@
+"""Connections to the nodes that hold a request's keys, opened when first needed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from keywatch.servers import slots
+from keywatch.servers.connection import Argument, Command, Connection
+from keywatch.servers.errors import Refused, ServerError
+from keywatch.servers.target import Address, Target
+from keywatch.servers.topology import Shard, Topology, connect_primary, discover, moving_slots
+from remediation.steps.halts import NotNow
+from remediation.steps.pages import Indexes
+
+
+class Link(ExitStack):
+    def __init__(self, target: Target, db: int) -> None:
+        super().__init__()
+        self.target, self.db = target, db
+        self._nodes: dict[Address, Node] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    @cached_property
+    def topology(self) -> Topology:
+        return discover(self.target)
+
+    @property
+    def is_cluster(self) -> bool:
+        return self.topology.kind == "cluster"
+
+    @property
+    def nodes(self) -> list["Node"]:
+        return [self._node(shard) for shard in self.topology.shards]
+
+    def node_of(self, name: bytes) -> "Node":
+        node = self._node(self.topology.shard_of(name))
+        if slots.slot_of(name) in node.moving:
+            raise NotNow(f"Paused: slot {slots.slot_of(name)} is moving to another node.")
+        return node
+
+    def split(self, names: list[bytes], indexes: Indexes) -> Iterator[tuple["Node", Indexes]]:
+        """The keys by the node that holds them now."""
+        if not self.is_cluster:
+            yield from [(self.nodes[0], indexes)] if len(indexes) else []
+            return
+        key_slots = np.fromiter((slots.slot_of(names[index]) for index in indexes.tolist()), np.intp, len(indexes))
+        for shard in self.topology.shards:
+            own = np.isin(key_slots, list(shard.slots))
+            if own.any():
+                node = self._node(shard)
+                for index in indexes[np.isin(key_slots, list(node.moving))][:1]:
+                    self.node_of(names[index])
+                yield node, indexes[own]
+                indexes, key_slots = indexes[~own], key_slots[~own]
+        if len(indexes):
+            raise NotNow(f"Paused: no node serves slot {key_slots[0]}.")
+
+    def connect(self, address: Address) -> Connection:
+        return self.adopt(Connection(self.target, address))
+
+    def adopt(self, connection: Connection) -> Connection:
+        self.enter_context(connection)
+        if self.db:
+            connection.call("SELECT", self.db)
+        return connection
+
+    def _node(self, shard: Shard) -> "Node":
+        if shard.primary not in self._nodes:
+            self._nodes[shard.primary] = Node(self, shard)
+        return self._nodes[shard.primary]
+
+
+class Node:
+    """A shard's primary."""
+
+    def __init__(self, link: Link, shard: Shard) -> None:
+        self.link, self.shard, self.address = link, shard, shard.primary
+        self.writer = link.adopt(connect_primary(link.target, shard))
+        # NO-TOUCH on a connection that writes can crash some versions, so reads have their own.
+        self.reader = link.connect(shard.primary)
+        self.reads_leave_no_trace = self.reader.ask("CLIENT", "NO-TOUCH", "ON") is not None
+        # A cursor is valid only in the process that issued it.
+        self.run_id = self.writer.info("server").get("run_id", str(self.address))
+        self.moving = moving_slots(self.writer) if link.is_cluster else frozenset()
+
+    @cached_property
+    def replicas(self) -> dict[Address, Connection | None]:
+        """None for one that cannot be reached."""
+        return {address: self._connect_replica(address) for address in self.shard.replicas}
+
+    def read(self, *commands: Command) -> list[Any]:
+        return checked(self.reader.pipeline(commands))
+
+    def _connect_replica(self, address: Address) -> Connection | None:
+        try:
+            replica = self.link.connect(address)
+            if self.link.is_cluster:
+                replica.call("READONLY")
+        except ServerError:
+            return None
+        return replica
+
+
+def script(source: bytes, keys: Sequence[bytes], *arguments: Argument) -> Command:
+    """The source goes along each time. That costs microseconds, and no node can lack it after a failover."""
+    return ("EVAL", source, len(keys), *keys, *arguments)
+
+
+def checked(replies: list[Any]) -> list[Any]:
+    for reply in replies:
+        if isinstance(reply, Refused):
+            raise reply
+    return replies

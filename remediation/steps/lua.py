@@ -1,0 +1,65 @@
+"""What the scripts share. None has a `#!lua` header: 6.2 rejects one, and with one a full server refuses to run it."""
+
+from keywatch.servers.measure import LENGTH_COMMANDS
+from remediation.steps.outcomes import Outcome
+
+COLLECTIONS = ("hash", "list", "set", "zset", "stream")
+# Lua's `unpack` fails at 8,000 items, and some managed services at 4,000 arguments.
+MOST_ARGUMENTS = 3900
+
+_PRELUDE = f"""
+local call, pcall = redis.call, redis.pcall
+local {", ".join(outcome.name for outcome in Outcome)} = {", ".join(str(int(outcome)) for outcome in Outcome)}
+local LENGTH = {{{", ".join(f"{kind}='{command}'" for kind, command in LENGTH_COMMANDS.items())}}}
+"""
+_PRELUDE += """
+local function now()
+  local time = call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+-- Lua would write a large number with an exponent.
+local function whole(number) return string.format('%.0f', number) end
+local function type_of(key) return call('TYPE', key).ok end
+local function length_of(key)
+  local command = LENGTH[type_of(key)]
+  return command and call(command, key) or 0
+end
+-- In Unix milliseconds: -1 for none, -2 for no key. PEXPIRETIME came with 7.0.
+local has_expiretime = true
+local function expiry_of(key)
+  if has_expiretime then
+    local expiry = pcall('PEXPIRETIME', key)
+    if type(expiry) == 'number' then return expiry end
+    has_expiretime = false
+  end
+  local ttl = call('PTTL', key)
+  return ttl < 0 and ttl or now() + ttl
+end
+-- Whether an existing key meets the criteria. Asking a length counts as a use, so that comes last.
+local function meets(key, criteria)
+  if criteria.type and type_of(key) ~= criteria.type then return false end
+  if criteria.no_ttl and call('PTTL', key) ~= -1 then return false end
+  if criteria.min_idle and (call('OBJECT', 'IDLETIME', key) or 0) < criteria.min_idle then return false end
+  -- Some versions keep one object for all keys that hold the same small number, and so one idle time.
+  if criteria.min_idle and (call('OBJECT', 'REFCOUNT', key) or 1) > 2 then return false end
+  if criteria.min_bytes or criteria.max_bytes then
+    local bytes = call('MEMORY', 'USAGE', key, 'SAMPLES', 128) or 0
+    if bytes < (criteria.min_bytes or 0) or bytes > (criteria.max_bytes or bytes) then return false end
+  end
+  return not criteria.max_length or length_of(key) <= criteria.max_length
+end
+"""
+
+# Redis cannot see a worker's lease. So a write carries a deadline, which the next worker waits out.
+_FENCE = """
+if now() > tonumber(table.remove(ARGV)) then return redis.error_reply('LATE The deadline has passed.') end
+"""
+
+
+def reading(body: str) -> bytes:
+    return (_PRELUDE + body).encode()
+
+
+def writing(body: str) -> bytes:
+    """For `Run.write`, which adds the deadline as the last argument."""
+    return reading(_FENCE + body)

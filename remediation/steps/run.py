@@ -1,0 +1,209 @@
+"""One slice of a remedy: its state, its pace, and the only way in which it writes to a server."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from keywatch.servers.connection import Argument, Command, Connection, replicas_in
+from keywatch.servers.errors import Refused
+from keywatch.servers.pacing import BatchSize, Governor, Pace, Work
+from remediation.steps.criteria import Criteria
+from remediation.steps.evidence import Shown
+from remediation.steps.link import Link, Node, checked, script
+from remediation.steps.pages import Page
+
+State = dict[str, Any]
+
+REPORT_SECONDS = 0.25
+BATCH_BYTES = 1024**2
+MOST_NOTES = 5
+# Stands for a key's index in parts of a backup that hold many small keys.
+MANY = -1
+
+
+class Journal(Protocol):
+    """Where a run keeps what must outlive it. Every change is refused once the worker has lost its lease."""
+
+    # How long a write's deadline lies ahead.
+    fence_seconds: float
+
+    def save(self, state: State, page: Page | None) -> None:
+        """The state, the page's outcomes and the parts stored since the last save count together or not at all."""
+
+    def note_writing(self) -> None:
+        """From now on, whoever takes over must wait `fence_seconds` first."""
+
+    def report(self, share: float, status: str) -> None:
+        """Raises `Interrupted` if the run is to stop."""
+
+    def page(self, number: int) -> Page | None: ...
+
+    def check_room(self, byte_count: int) -> None: ...
+
+    def store(self, page: int, index: int, data: bytes) -> None: ...
+
+    def parts(self, page: int, index: int) -> list[int]: ...
+
+    def indexes_with_parts(self, page: int) -> set[int]: ...
+
+    def load(self, part: int) -> bytes: ...
+
+    def discard(self, page: int, index: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which keys a plan covers: named ones as they were shown, or those of a pattern that meet its filters."""
+
+    request: int = 0
+    key_count: int = 0
+    shown: Sequence[Shown] = ()
+    filters: Criteria = field(default_factory=Criteria)
+    is_protected: Callable[[bytes], object] | None = None
+    # When Keywatch itself may have read these keys, as pairs of Unix times.
+    own_reads: Sequence[tuple[float, float]] = ()
+
+
+class Batch(BatchSize):
+    """Bounded by bytes as well as by time."""
+
+    def __init__(self, pace: Pace, most: int, bytes_per_item: float = 1) -> None:
+        # Fewer than this are all overhead, so a slow answer says nothing about the items.
+        super().__init__(pace.batch_seconds, first=min(32, most), least=min(16, most), most=most)
+        self._usual = self._bytes_per_item = max(bytes_per_item, 1)
+
+    @property
+    def count(self) -> int:
+        return max(1, min(self.size, int(BATCH_BYTES / self._bytes_per_item)))
+
+    def weigh(self, items: int, byte_count: int) -> None:
+        self._bytes_per_item = max(byte_count / max(items, 1), self._bytes_per_item / 2, self._usual)
+
+
+class Run:
+    def __init__(self, link: Link, journal: Journal, state: State, scope: Scope, pace: Pace) -> None:
+        self.link, self.journal, self.state, self.scope, self.pace = link, journal, state, scope, pace
+        self.work = Work.FREE
+        self.page: Page | None = None
+        self.share = 0.0
+        self.doing = ""
+        # Cleared while a key is being put back, which nothing may hold up.
+        self.interruptible = True
+        # True from sending a write until its answer has come.
+        self.write_in_flight = False
+        # What the server spent on the last batch.
+        self.seconds = 0.0
+        self._governors: dict[tuple[Node, Work], Governor] = {}
+        self._batches: dict[bytes, Batch] = {}
+        self._deadlines: dict[Node, tuple[float, int]] = {}
+        self._report_at = 0.0
+
+    def save(self) -> None:
+        self.journal.save(self.state, self.page)
+
+    @property
+    def current_page(self) -> Page:
+        assert self.page
+        return self.page
+
+    def batch_for(self, source: bytes, most: int) -> Batch:
+        """What was learnt about a script's speed carries over from page to page."""
+        return self._batches.setdefault(source, Batch(self.pace, most))
+
+    def pages(self) -> Iterator[Page]:
+        """Those that are not finished yet."""
+        while page := self.journal.page(self.state.setdefault("page", 0)):
+            self.page = page
+            yield page
+            self.state["page"] += 1
+            self.save()
+            self.page = None
+
+    def note(self, sentence: str) -> None:
+        """Something that the closing sentence must mention."""
+        notes = self.state.setdefault("notes", [])
+        if sentence not in notes and len(notes) < MOST_NOTES:
+            notes.append(sentence)
+
+    def progress(self, keys_into_page: float, doing: str) -> None:
+        finished = (self.page.offset if self.page else 0) + keys_into_page
+        self.share, self.doing = min(finished / max(self.scope.key_count, 1), 1), doing
+
+    def tick(self, status: str = "") -> None:
+        if self.interruptible and time.monotonic() >= self._report_at:
+            self.journal.report(self.share, status or self.doing)
+            self._report_at = time.monotonic() + REPORT_SECONDS
+
+    def wait_turn(self, node: Node) -> None:
+        """Call it before each batch, with the state consistent: this is where a run is interrupted."""
+        governor = self._governor(node)
+        while True:
+            verdict = governor.review()
+            self.tick(verdict.sentence)
+            if rest := governor.rest_seconds():
+                time.sleep(rest)
+            if not (self.interruptible and (verdict.paused or governor.rest_seconds())):
+                return
+
+    def read(self, node: Node, *commands: Command) -> list[Any]:
+        return checked(self.timed(node, node.reader, commands))
+
+    def write(self, node: Node, source: bytes, keys: Sequence[bytes], *arguments: Argument) -> Any:
+        """Run a `lua.writing` script once. If its reply is lost, the slice ends and the next reads what happened."""
+        while True:
+            command = script(source, keys, *arguments, self._deadline(node))
+            self.write_in_flight = True
+            (reply,) = self.timed(node, node.writer, [command])
+            self.write_in_flight = False
+            if not isinstance(reply, Refused):
+                return reply
+            if reply.code != "LATE":
+                raise reply
+            del self._deadlines[node]
+
+    def timed(self, node: Node, connection: Connection, commands: Sequence[Command]) -> list[Any]:
+        """The server's own clock times the batch, so distance does not count as cost."""
+        before, *replies, after = connection.pipeline([["TIME"], *commands, ["TIME"]])
+        self.seconds = max(_seconds(*checked([after])) - _seconds(*checked([before])), 0)
+        self._governor(node).spend(self.seconds)
+        return replies
+
+    def wait_for_replicas(self, node: Node) -> None:
+        """Until the replicas have all that was written, so that a failover cannot take it back."""
+        written = None
+        while True:
+            info = node.writer.info("replication")
+            written = written or int(info.get("master_repl_offset", 0))
+            online = [replica for replica in replicas_in(info) if replica["state"] == "online"]
+            behind = [replica for replica in online if int(replica["offset"]) < written]
+            if not behind:
+                return
+            # WAIT makes replicas answer at once. It covers only this connection's writes, so offsets decide.
+            confirmed = node.writer.ask("WAIT", len(online), 250)
+            if not self.interruptible:
+                return
+            if confirmed != len(online):
+                self.tick(f"Paused: replica {behind[0]['ip']}:{behind[0]['port']} has not confirmed the change.")
+            else:
+                self.tick()
+            time.sleep(0.002)
+
+    def _governor(self, node: Node) -> Governor:
+        if (node, self.work) not in self._governors:
+            self._governors[node, self.work] = Governor(self.pace, self.work, [node.writer])
+        return self._governors[node, self.work]
+
+    def _deadline(self, node: Node) -> int:
+        """The clock is read before the lease is checked, so a takeover always starts within the deadline's span."""
+        renew_at, deadline = self._deadlines.get(node, (0, 0))
+        if time.monotonic() >= renew_at:
+            span = self.journal.fence_seconds
+            renew_at, deadline = time.monotonic() + span / 2, int((_seconds(node.writer.call("TIME")) + span) * 1000)
+            self.journal.note_writing()
+            self._deadlines[node] = renew_at, deadline
+        return deadline
+
+
+def _seconds(clock: list[bytes]) -> float:
+    return int(clock[0]) + int(clock[1]) / 1e6

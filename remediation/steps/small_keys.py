@@ -1,0 +1,242 @@
+"""Delete and restore small keys by the thousand.
+
+A small key needs no tombstone. It is read whole and stored, and a second script deletes it only if it still has the
+value that was stored. Any other key stays WAITING, for safe delete to take on its own.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from remediation.steps import lua, rounds
+from remediation.steps.backup import PART_BYTES
+from remediation.steps.criteria import Criteria
+from remediation.steps.halts import Failure
+from remediation.steps.link import Node, script
+from remediation.steps.outcomes import Outcome
+from remediation.steps.pages import Indexes, as_outcomes
+from remediation.steps.restore import check_headroom
+from remediation.steps.rounds import Round
+from remediation.steps.run import BATCH_BYTES, Run
+
+SMALL_BYTES = 16 * 1024
+# How a value was read. These share a byte with the outcomes.
+STRING, DUMP = 100, 101
+FORM, EXPIRY = 1, 2
+
+# No key of more than 1,024 elements fits in SMALL, unless its encoding is compact, and then it is sized exactly.
+_VALUE = f"""
+local SMALL, BATCH_BYTES, STRING, DUMP = {SMALL_BYTES}, {BATCH_BYTES}, {STRING}, {DUMP}
+local function is_small(key)
+  local bytes = pcall('MEMORY', 'USAGE', key, 'SAMPLES', 1024)
+  return type(bytes) == 'number' and bytes <= SMALL
+end
+local function value_of(key)
+  local value = pcall('GETRANGE', key, '0', '{SMALL_BYTES}')
+  if type(value) == 'string' then return #value <= SMALL and value, STRING end
+  return LENGTH[type_of(key)] and is_small(key) and call('DUMP', key), DUMP
+end
+"""
+_READ = lua.reading(f"""{_VALUE}
+local criteria, codes, values, expiries, bytes = cjson.decode(ARGV[1]), {{}}, {{}}, {{}}, 0
+local filtered, found = next(criteria), 0
+for i = 2, #ARGV do
+  local key, code = ARGV[i], WAITING
+  local ttl = call('PTTL', key)
+  if ttl == -2 then
+    code = GONE
+  elseif filtered and not meets(key, criteria) then
+    code = UNMATCHED
+  -- Before 7.2 even a failed read resets the idle time, which safe delete has yet to check.
+  elseif not criteria.min_idle or is_small(key) then
+    local value, form = value_of(key)
+    if value then
+      found, code, bytes = found + 1, form, bytes + #value
+      values[found] = value
+      if ttl >= 0 then
+        expiries[#expiries + 1] = found - 1
+        expiries[#expiries + 1] = math.max(expiry_of(key), 1)
+      end
+    end
+  end
+  codes[i - 1] = code
+  if bytes > BATCH_BYTES then break end
+end
+return {{string.char(unpack(codes)), values, expiries}}
+""")
+# Outside a cluster one command can take all the keys, which is several times faster.
+_DELETE_UNCHANGED = lua.writing(f"""{_VALUE}
+local criteria, together, forms = cjson.decode(ARGV[1]), ARGV[2] == '1', ARGV[3]
+local count, filtered, codes, doomed = #forms, next(criteria), {{}}, {{}}
+local strings = together and not filtered and call('MGET', unpack(ARGV, 4, 3 + count))
+for i = 1, count do
+  local key, stored = ARGV[3 + i], ARGV[3 + count + i]
+  if strings and strings[i] == stored and forms:byte(i) == STRING then
+    codes[i] = DONE
+  elseif type_of(key) == 'none' then
+    codes[i] = GONE
+  elseif filtered and not meets(key, criteria) then
+    codes[i] = UNMATCHED
+  else
+    local value, form = value_of(key)
+    codes[i] = value == stored and form == forms:byte(i) and DONE or WAITING
+  end
+  if codes[i] == DONE then
+    if together then doomed[#doomed + 1] = key else call('UNLINK', key) end
+  end
+end
+if #doomed > 0 then call('UNLINK', unpack(doomed)) end
+return string.char(unpack(codes))
+""")
+_DELETE = lua.writing(
+    """
+local criteria, together, small_only, codes = cjson.decode(ARGV[1]), ARGV[2] == '1', ARGV[3] == '1', {}
+local count, filtered = #ARGV - 3, next(criteria)
+if together and not filtered and not small_only and call('EXISTS', unpack(ARGV, 4)) == count then
+  call('UNLINK', unpack(ARGV, 4))
+  return string.rep(string.char(DONE), count)
+end
+for i = 1, count do
+  local key = ARGV[3 + i]
+  if filtered and type_of(key) ~= 'none' and not meets(key, criteria) then
+    codes[i] = UNMATCHED
+  elseif small_only and (call('MEMORY', 'USAGE', key) or 0) > SMALL then
+    codes[i] = WAITING
+  else
+    codes[i] = call('UNLINK', key) == 1 and DONE or GONE
+  end
+end
+return string.char(unpack(codes))
+""".replace("SMALL", str(SMALL_BYTES))
+)
+_COMPARE = lua.reading(f"""{_VALUE}
+local count, codes = #ARGV / 2, {{}}
+for i = 1, count do
+  local key = ARGV[i]
+  codes[i] = type_of(key) == 'none' and DONE or value_of(key) == ARGV[count + i] and WAITING or REWRITTEN
+end
+return string.char(unpack(codes))
+""")
+# A key that holds the very value was restored by a script whose reply was lost.
+_RESTORE = lua.writing(f"""{_VALUE}
+local renamed, forms, time, codes = ARGV[1] == '1', ARGV[2], now(), {{}}
+local count = #forms
+for i = 1, count do
+  local key, value, expiry = ARGV[2 + i], ARGV[2 + count + i], ARGV[2 + 2 * count + i]
+  local has_run_out = expiry ~= '0' and tonumber(expiry) <= time
+  if type_of(key) ~= 'none' then
+    codes[i] = value_of(key) == value and RESTORED or NAME_TAKEN
+  elseif has_run_out and not renamed then
+    codes[i] = TOO_LATE
+  else
+    expiry = has_run_out and '0' or expiry
+    if forms:byte(i) == DUMP then call('RESTORE', key, expiry, value, 'ABSTTL')
+    elseif expiry == '0' then call('SET', key, value)
+    else call('SET', key, value, 'PXAT', expiry) end
+    codes[i] = RESTORED
+  end
+end
+return string.char(unpack(codes))
+""")
+
+
+def delete(run: Run, *, with_backup: bool, small_only: bool) -> None:
+    page = run.current_page
+    for node, indexes in run.link.split(page.names, page.having(Outcome.WAITING)):
+        if not with_backup:
+            _delete_unread(run, node, indexes, small_only)
+        while with_backup and len(indexes):
+            stored, indexes = _read_round(run, node, indexes)
+            if stored.values:
+                _delete_round(run, node, stored)
+        run.wait_for_replicas(node)
+
+
+def reconcile(run: Run, *, with_backup: bool) -> None:
+    """After a lost reply or a crash: a key that is missing was deleted, and one that differs is newer data."""
+    page = run.current_page
+    if with_backup:
+        for node, sent in rounds.by_node(run, next(rounds.stored_rounds(run, Outcome.WAITING))):
+            _compare(run, node, sent)
+        return
+    for node, indexes in run.link.split(page.names, page.having(Outcome.WAITING)):
+        verdicts = as_outcomes(rounds.match(run, node, page.names_at(indexes), Criteria()))
+        page.outcomes[indexes[verdicts == Outcome.GONE]] = Outcome.DONE
+
+
+def restore(run: Run, names: list[bytes], *, renamed: bool) -> None:
+    """`names` are those to restore under, by index in the page."""
+    for whole in rounds.stored_rounds(run, Outcome.DONE):
+        for node, stored in rounds.by_node(run, whole, names):
+            _restore_round(run, node, stored, [names[index] for index in stored.indexes.tolist()], renamed)
+            run.wait_for_replicas(node)
+
+
+def _delete_unread(run: Run, node: Node, indexes: Indexes, small_only: bool) -> None:
+    names = run.current_page.names_at(indexes)
+    options = run.scope.filters.argument, int(not run.link.is_cluster), int(small_only)
+    with rounds.sending(run):
+        rounds.settle(
+            run, node, indexes, _DELETE, lambda some: run.write(node, _DELETE, [], *options, *names[some]), "Deleting."
+        )
+
+
+def _read_round(run: Run, node: Node, indexes: Indexes) -> tuple[Round, Indexes]:
+    """Also the keys that it did not get to."""
+    page, batch = run.current_page, run.batch_for(_READ, rounds.MOST_KEYS)
+    tables, values, byte_count = [], [], 0
+    while len(indexes) and byte_count < PART_BYTES:
+        run.wait_turn(node)
+        asked = page.names_at(indexes[: batch.count])
+        ((codes, found, expiries),) = run.read(node, script(_READ, [], run.scope.filters.argument, *asked))
+        batch.record(len(codes), run.seconds)
+        seen, indexes, forms = indexes[: len(codes)], indexes[len(codes) :], as_outcomes(codes)
+        was_read = forms >= STRING
+        page.outcomes[seen[~was_read]] = forms[~was_read]
+        table = np.column_stack([seen[was_read], forms[was_read], np.zeros(len(found), np.int64)])
+        table[expiries[::2], EXPIRY] = expiries[1::2]
+        tables.append(table)
+        values += found
+        byte_count += sum(map(len, found))
+    return Round(np.concatenate(tables), values), indexes
+
+
+def _delete_round(run: Run, node: Node, stored: Round) -> None:
+    names, forms = run.current_page.names_at(stored.indexes), _forms(stored)
+    # Where our own read has reset the idle time, the check just before it has to do.
+    filters = run.scope.filters if node.reads_leave_no_trace else replace(run.scope.filters, min_idle=0)
+    options = filters.argument, int(not run.link.is_cluster)
+
+    def ask(some: slice) -> bytes:
+        return bytes(run.write(node, _DELETE_UNCHANGED, [], *options, forms[some], *names[some], *stored.values[some]))
+
+    stored.store(run)
+    with rounds.sending(run):
+        rounds.settle(run, node, stored.indexes, _DELETE_UNCHANGED, ask, "Backing up and deleting.")
+
+
+def _compare(run: Run, node: Node, sent: Round) -> None:
+    names = run.current_page.names_at(sent.indexes)
+
+    def ask(some: slice) -> bytes:
+        return bytes(run.read(node, script(_COMPARE, [], *names[some], *sent.values[some]))[0])
+
+    rounds.settle(run, node, sent.indexes, _COMPARE, ask, "Checking what was done before the interruption.")
+
+
+def _restore_round(run: Run, node: Node, stored: Round, names: list[bytes], renamed: bool) -> None:
+    forms, expiries = _forms(stored), stored.table[:, EXPIRY].tolist()
+    if run.scope.is_protected and any(map(run.scope.is_protected, names)):
+        raise Failure("The policy protects some of the names that these keys would get.")
+
+    def ask(some: slice) -> bytes:
+        arguments = (*names[some], *stored.values[some], *expiries[some])
+        return bytes(run.write(node, _RESTORE, [], int(renamed), forms[some], *arguments))
+
+    # A value takes a few times more room in memory than in a DUMP, and each key has an overhead.
+    check_headroom(node, 2 * sum(map(len, stored.values)) + sum(map(len, names)) + 64 * len(names))
+    rounds.settle(run, node, stored.indexes, _RESTORE, ask, "Restoring.")
+
+
+def _forms(stored: Round) -> bytes:
+    return stored.table[:, FORM].astype(np.uint8).tobytes()

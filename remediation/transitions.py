@@ -1,0 +1,76 @@
+"""How a request changes state: under its row's lock, and together with its audit row."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.db.models import Sum
+from django.utils import timezone
+from django.utils.module_loading import import_string
+
+from keywatch.audit.trail import record
+from keywatch.jobs.queue import JobKind, enqueue
+from keywatch.refusals import Conflict
+from remediation.models import Policy, Remediation, State, contents
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def locked(request: Remediation, *states: str, to: str = "") -> Iterator[None]:
+    """Reloads the request, and holds it for one transaction. It must be in one of `states`, if any are given."""
+    with transaction.atomic():
+        request.refresh_from_db(from_queryset=Remediation.objects.select_for_update())
+        if states and request.state not in states:
+            raise Conflict(f"This request is {request.get_state_display().lower()}, so it cannot be {to}.")
+        yield
+
+
+def change(request: Remediation, actor: User | None, verb: str, sentence: str, **fields: Any) -> None:
+    """Call it inside `locked`."""
+    for name, value in fields.items():
+        setattr(request, name, value)
+    request.save(update_fields=list(fields))
+    note(request, actor, verb, sentence)
+
+
+def note(request: Remediation, actor: User | None, verb: str, sentence: str, **details: Any) -> None:
+    about = {"request": str(request), "instance": request.instance.name, "revision": request.revision}
+    record(actor, f"remediation.{verb}", request, sentence, **about, **details)
+    logger.info("Request %s: %s", request.pk, sentence)
+
+
+def close(request: Remediation, actor: User | None, state: str, sentence: str, verb: str = "", **fields: Any) -> None:
+    """A backup's retention starts here."""
+    now = timezone.now()
+    stored = request.parts.aggregate(size=Sum("size"))["size"] or 0
+    until = request.backup_until or now + timedelta(days=Policy.of(request.instance).backup_days)
+    fields.update(backup_bytes=stored, backup_until=until if stored else None, tally=contents.tally(request))
+    fields.update(finished_at=now, expires_at=None, undoing_from="", ending="", ending_cause="")
+    change(request, actor, verb or state, sentence, state=state, status=sentence, **fields)
+
+
+def send_back(request: Remediation, cause: str, *, replan: bool) -> None:
+    """A new revision, so no earlier approval counts."""
+    sentence = f"{cause} It needs approval again."
+    fields = {"state": State.PENDING, "status": sentence, "revision": request.revision + 1, "started_at": None}
+    fields.update(ending="", ending_cause="", tally=contents.tally(request), expires_at=pending_until(request))
+    if replan:
+        fields.update(planned_at=None, checkpoint={"freed": request.checkpoint.get("freed", 0)}, progress=0)
+    change(request, None, "sent_back", sentence, **fields)
+    if replan:
+        wake(request, "remediation.planner.PLANNING")
+
+
+def pending_until(request: Remediation) -> Any:
+    return timezone.now() + timedelta(hours=Policy.of(request.instance).pending_hours)
+
+
+def wake(request: Remediation, kind: str = "remediation.runner.RUNNING") -> None:
+    """By dotted name, since the jobs change state through this module too."""
+    job: JobKind = import_string(kind)
+    enqueue(job, request.pk)
