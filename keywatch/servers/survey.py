@@ -3,7 +3,7 @@
 from typing import Any
 
 from keywatch.servers.capabilities import Capabilities, probe
-from keywatch.servers.connection import Connection, key_counts
+from keywatch.servers.connection import Connection
 from keywatch.servers.errors import PROXY_ADVICE, Unreachable, Unsuitable
 from keywatch.servers.target import Address, Target
 from keywatch.servers.topology import Topology, discover
@@ -16,7 +16,7 @@ def survey(target: Target) -> tuple[Topology, dict[str, Any]]:
     for address in [node for shard in topology.shards[:3] for node in shard.nodes[:2]]:
         try:
             with Connection(target, address) as connection:
-                return topology, _describe(topology, connection)
+                return topology, _describe(topology, connection, target.db)
         except Unreachable as error:
             failures.append(error)
     raise failures[0]
@@ -30,9 +30,11 @@ def require_scanning(address: Address, capabilities: Capabilities) -> None:
             raise Unsuitable(f"{address} has no {command} command. {PROXY_ADVICE}")
 
 
-def _describe(topology: Topology, connection: Connection) -> dict[str, Any]:
+def _describe(topology: Topology, connection: Connection, db: int | None) -> dict[str, Any]:
     capabilities, info = probe(connection), connection.info()
     require_scanning(connection.address, capabilities)
+    if db and connection.ask("SELECT", db) is None:
+        raise Unsuitable(f"{connection.address} has no database {db}, or the account may not SELECT it.")
     product = "Valkey" if "valkey_version" in info else "Redis"
     shards = topology.shards
     return {
@@ -41,7 +43,6 @@ def _describe(topology: Topology, connection: Connection) -> dict[str, Any]:
         "shards": [{"primary": str(shard.primary), "replicas": list(map(str, shard.replicas))} for shard in shards],
         "peers": topology.peers,
         "capabilities": capabilities,
-        "databases": sorted(key_counts(info)),
         # The same whichever name or node the deployment was registered by.
         "identity": min(shards[0].node_ids.values(), default="") or info.get("run_id", ""),
     }

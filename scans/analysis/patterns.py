@@ -26,6 +26,8 @@ KEYS, BYTES, DESCRIBED, WITH_KNOWN_TTL, WITHOUT_TTL, FIRST_TYPE = range(6)
 _COLUMNS = FIRST_TYPE + len(TYPES)
 
 _STRONG_SEPARATOR, _WEAK_SEPARATOR = re.compile(rb"([:|/])"), re.compile(rb"([._#=,; -])")
+# Such as `*-*`, which random IDs leave behind often enough to look common.
+_NO_WORD = re.compile(rb"[*_+=-]+")
 # What comes before a segment, and the separator after it.
 Place = tuple[bytes, bytes]
 
@@ -152,5 +154,5 @@ class PatternTable:
         for place, keys_of in following.items():
             common = {segment for segment, keys in keys_of.items() if keys > RARE_KEYS}
             if len(keys_of) - len(common) > MOST_RARE_SEGMENTS:
-                self.folds[place], learnt = common, True
+                self.folds[place], learnt = {segment for segment in common if not _NO_WORD.fullmatch(segment)}, True
         return learnt

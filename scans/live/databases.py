@@ -3,7 +3,7 @@
 from itertools import count
 
 from keywatch.servers.connection import key_counts
-from keywatch.servers.errors import Refused, Unsuitable
+from keywatch.servers.errors import Refused
 from keywatch.servers.reading import Reader
 
 MOST_DATABASES = 4096
@@ -11,8 +11,7 @@ MOST_DATABASES = 4096
 
 def list_databases(reader: Reader, only: int | None, gaps: list[str]) -> list[tuple[int, int]]:
     if only is not None:
-        if not select(reader, only):
-            raise Unsuitable(f"{reader.address} has no database {only}, or the account may not SELECT it.")
+        select(reader, only)
         return [(only, key_counts(reader.facts).get(only) or reader.ask("DBSIZE") or 0)]
     counts = key_counts(reader.facts)
     # An INFO that lists no database is believed only if the node is really empty: proxies leave that part out.

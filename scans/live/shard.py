@@ -164,7 +164,7 @@ class ShardScan:
         while state.databases:
             db, keys = state.databases[0]
             if not select(reader, db):
-                state.gaps.append(f"Database {db} was not seen: the account may not SELECT it on {reader.address}.")
+                state.gaps.append(f"Database {db} was not seen: {reader.address} refused to SELECT it.")
                 state.databases.pop(0)
                 continue
             walk = Walk(

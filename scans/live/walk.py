@@ -105,8 +105,7 @@ class Walk:
         listing = True
         while True:
             listing = keep_listing() and listing and not self.finished
-            waiting = len(self._listed) + len(self._candidates) + len(self._samples)
-            if listing and not self._is_listing and waiting <= self._page_limit:
+            if listing and not self._is_listing and self._waiting <= self._page_limit:
                 self._is_listing = True
                 self.pipeline.start(self._list(), first=True)
             if self.pipeline.wants_errand and (errand := self._next_errand(hurry=not (listing or self._is_listing))):
@@ -117,8 +116,12 @@ class Walk:
                 self.pipeline.step()
             elif self._sized or self._measured:
                 self._analyse()
-            elif not (listing or waiting):
+            elif not (listing or self._waiting):
                 return
+
+    @property
+    def _waiting(self) -> int:
+        return len(self._listed) + len(self._candidates) + len(self._samples)
 
     def _next_errand(self, hurry: bool) -> Errand | None:
         """Tier two waits for a full batch, unless there is nothing else to do."""
