@@ -150,6 +150,7 @@ def _plan(
         "shown": [asdict(key) for key in shown],
         "key_count": key_count,
         "bytes": byte_count,
+        "estimated": False,
         "warnings": [*request.remedy.examine(link, examined), *link.topology.gaps],
         "address_digest": request.instance.address_digest,
         "planned_at": timezone.now(),

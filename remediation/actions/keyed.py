@@ -61,7 +61,8 @@ class KeyAction(Action):
         _discard_remains(run)
         for page in run.pages():
             if run.state.get("begun") != page.number:
-                page.outcomes[page.having(*RESTORABLE)] = Outcome.DONE
+                # A rewritten key may have been deleted first. Its old value is safe to restore only beside it.
+                page.outcomes[page.having(*RESTORABLE, *[Outcome.REWRITTEN] * is_renamed(run))] = Outcome.DONE
                 run.state["begun"] = page.number
             names = _restored_names(run)
             for index in sorted(run.journal.indexes_with_parts(page.number) & set(page.having(Outcome.DONE).tolist())):

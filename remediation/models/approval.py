@@ -44,7 +44,11 @@ class StandingApproval(models.Model):
     @property
     def used_bytes(self) -> int:
         """A request that ended before it began gives its share back."""
-        counted = self.uses.filter(models.Q(remediation__state__in=OPEN) | models.Q(remediation__worked_seconds__gt=0))
+        counted = self.uses.filter(
+            models.Q(remediation__state__in=OPEN)
+            | models.Q(remediation__memory_before__isnull=False)
+            | models.Q(remediation__started_at__isnull=False)
+        )
         return counted.aggregate(total=models.Sum("bytes"))["total"] or 0
 
 

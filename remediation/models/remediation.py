@@ -184,7 +184,9 @@ class Remediation(Proposal):
     def can_undo(self) -> bool:
         if self.is_open or not self.backup_until or not self.remedy.is_undoable or self.can_put_back:
             return False
-        return self.count(*RESTORABLE) > 0 if self.remedy.takes_keys else self.state == State.SUCCEEDED
+        if not self.remedy.takes_keys:
+            return self.state == State.SUCCEEDED
+        return self.count(*RESTORABLE, *[Outcome.REWRITTEN] * self.remedy.backs_up) > 0
 
     @property
     def has_changed_data(self) -> bool:

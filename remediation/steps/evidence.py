@@ -131,6 +131,8 @@ def _use(node: Node, name: bytes, own_reads: Spans) -> Use:
     readings = [_reading(each, name) for each in (node.reader, *node.replicas.values()) if each]
     idles = [idle for idle, _ in readings if idle is not None]
     counters = [counter for _, counter in readings if counter is not None]
+    if node.is_forking:
+        doubts.append(f"{node.address} records no use while it saves a snapshot")
     if (None, None) in readings:
         doubts.append("a node did not answer OBJECT IDLETIME or OBJECT FREQ")
     if (node.reader.ask("OBJECT", "REFCOUNT", name) or 1) > 2:

@@ -12,6 +12,7 @@ from keywatch.servers.connection import Argument, Command, Connection
 from keywatch.servers.errors import Refused, ServerError
 from keywatch.servers.target import Address, Target
 from keywatch.servers.topology import Shard, Topology, connect_primary, discover, moving_slots
+from keywatch.servers.vitals import Gauge
 from remediation.steps.halts import NotNow
 from remediation.steps.pages import Indexes
 
@@ -92,6 +93,11 @@ class Node:
     def replicas(self) -> dict[Address, Connection | None]:
         """None for one that cannot be reached."""
         return {address: self._connect_replica(address) for address in self.shard.replicas}
+
+    @cached_property
+    def is_forking(self) -> bool:
+        """No use of a key is recorded while a fork's child lives."""
+        return Gauge(self.reader).read().forking
 
     def read(self, *commands: Command) -> list[Any]:
         return checked(self.reader.pipeline(commands))

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from keywatch.jobs import queue, worker
 from keywatch.jobs.models import Job
+from lab.processes import wait_for
 from remediation import filing, workflow
 from remediation.models import Policy
 from remediation.steps.criteria import Criteria
@@ -83,6 +84,12 @@ def in_hours(hours):
 def age(client, key, seconds):
     """Make a key look untouched for that long."""
     client.restore(key, 0, client.dump(key), replace=True, idletime=seconds)
+
+
+def settle(group):
+    """No use of a key is recorded until the child that synced the replica has ended."""
+    group.settle()
+    wait_for(lambda: not group.client.info("persistence")["rdb_bgsave_in_progress"])
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from lab.servers import Cluster, Replicated, Server
 from lab.values import TYPES, contents, fill
 from remediation import key_list, workflow
 from remediation.steps.outcomes import Outcome
-from tests.remediation.desk import age
+from tests.remediation.desk import age, settle
 
 
 @pytest.fixture(autouse=True)
@@ -80,10 +80,10 @@ def test_idle_time_counts_reads_on_replicas_but_not_our_own(desk, start, flavour
     redis = desk.use(group)
     redis.mset({"k:idle": "a", "k:read-later": "b", "k:read-on-replica": "c", "shares-its-value": 1})
     fill(redis, "k:big", "hash", 3000)
-    for key in redis.keys():
+    for key in redis.keys("*"):
         age(redis, key, 5000)
     redis.set("k:fresh", 1)
-    group.settle()
+    settle(group)
     request = desk.request("unlink", pattern="k:*", filters={"min_idle": 3600})
     assert request.key_count == 4
     redis.get("k:read-later")

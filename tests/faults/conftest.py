@@ -1,0 +1,3 @@
+from tests.remediation.desk import desk
+
+__all__ = ["desk"]
