@@ -1,1 +1,1 @@
-"""`make bench` runs every module here that has a `run`; `make bench ONLY=scan` runs one."""
+"""`make bench` runs every module here that has a `run`; `ONLY=scan` or `ONLY=scan.cluster` runs a part."""

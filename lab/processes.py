@@ -19,10 +19,12 @@ def free_port() -> int:
             continue
 
 
-def wait_for(condition: Callable[[], T | None], seconds: float = 30, what: str = "the condition") -> T:
+def wait_for(
+    condition: Callable[[], T | None], seconds: float = 30, what: str = "the condition", every: float = 0.02
+) -> T:
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"Waited {seconds} s for {what}.")
-        time.sleep(0.02)
+        time.sleep(every)
     return result

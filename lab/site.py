@@ -80,12 +80,12 @@ class Site:
         """A GET, or a POST if there is a body."""
         return json.loads(self.get(f"/api/v1/{path}", token, body))
 
-    def wait_for_state(self, token: str, path: str, *states: str, seconds: float = 90) -> Any:
+    def wait_for_state(self, token: str, path: str, *states: str, seconds: float = 90, every: float = 0.1) -> Any:
         def reached() -> Any:
             row = self.api(token, path)
             return row if row["state"] in states else None
 
-        return wait_for(reached, seconds, f"{path} to be {' or '.join(states)}")
+        return wait_for(reached, seconds, f"{path} to be {' or '.join(states)}", every)
 
     def child(self, word: str) -> Any:
         """The process of the child whose command line has this word, like "scans@%h" or "remedies@%h"."""

@@ -14,7 +14,7 @@ def saturated(server: Server) -> Iterator[None]:
     command = [str(redis_program("redis-benchmark")), "-p", str(server.port), "-c", "8", "-P", "4", "-n", "2000000000"]
     with subprocess.Popen([*command, "-q", "EVAL", busy_loop, "0"], stdout=subprocess.DEVNULL) as load:
         try:
-            wait_for(lambda: server.client.info()["instantaneous_ops_per_sec"] > 5000, what="the load to start")
+            wait_for(lambda: "cmdstat_eval" in server.client.info("commandstats"), what="the load to start")
             yield
         finally:
             load.kill()

@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> int:
     parser = _parser()
     given = parser.parse_args(arguments)
     try:
-        report = _scan(_target(given), _options(given))
+        report, hot = _look(given)
     except (ValueError, OSError, ServerError) as error:
         if given.json:
             print(json.dumps({"complete": False, "gaps": [str(error)], "keys_scanned": 0, **_NOTHING_FOUND}))
@@ -35,16 +35,16 @@ def main(arguments: list[str]) -> int:
         return 130
     try:
         if given.json:
-            print(json.dumps(report.to_json()), flush=True)
-            sys.stderr.writelines(f"Incomplete: {gap}\n" for gap in report.gaps)
+            print(json.dumps(data := report.to_json() | (hot.to_json() if hot else {})), flush=True)
+            sys.stderr.writelines(f"Incomplete: {gap}\n" for gap in data["gaps"])
         else:
             from scans.terminal import print_report
 
-            print_report(report, given.top)
+            print_report(report, given.top, hot)
     except BrokenPipeError:
         # Python would try to flush standard output again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0 if report.complete else 1
+    return 0 if report.complete and (hot is None or hot.complete) else 1
 
 
 _NOTHING_FOUND: dict[str, list[Any]] = {"big_keys": [], "hot_keys": [], "patterns": []}
@@ -61,6 +61,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--db", type=count, help="only this database")
     add("--sample", action="store_true", help="estimate from about five seconds of keys")
     add("--top", type=count, default=20, metavar="N", help="rows in each table (default: %(default)s)")
+    add("--hot", type=count, metavar="SECONDS", help="then watch this long for hot keys")
+    add("--allow-monitor", action="store_true", help="let --hot sample with MONITOR bursts that the server ends")
 
     add = parser.add_argument_group("thresholds").add_argument
     add("--string-size", type=size, default=Limits.string_bytes, metavar="SIZE", help="default: 10 KiB")
@@ -105,6 +107,20 @@ def _target(given: argparse.Namespace) -> Target:
 def _options(given: argparse.Namespace) -> Options:
     thresholds = Thresholds(Limits(given.string_size, given.elements, given.memory))
     return Options(thresholds, PACES[given.pace], given.urgent, given.match, given.sample)
+
+
+def _look(given: argparse.Namespace) -> tuple[Report, Any]:
+    """The scan's report, and the hot keys if they were asked for."""
+    target, options = _target(given), _options(given)
+    if given.hot is None:
+        if given.allow_monitor:
+            raise ValueError("--allow-monitor goes with --hot SECONDS.")
+        return _scan(target, options), None
+    from scans.hot.command import check_seconds, watch
+
+    check_seconds(given.hot)
+    report = _scan(target, options)
+    return report, watch(target, given.hot, given.allow_monitor, report, pace=options.pace)
 
 
 def _scan(target: Target, options: Options) -> Report:

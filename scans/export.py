@@ -12,7 +12,7 @@ from scans.models import Finding
 
 _COLUMNS = (
     "id instance instance_name kind state severity key key_base64 db type bytes bytes_estimated length encoding "
-    "ttl_ms pattern first_seen_at last_seen_at"
+    "ttl_ms pattern ops_per_second bytes_per_second source first_seen_at last_seen_at"
 )
 
 
@@ -21,6 +21,7 @@ def finding_data(finding: Finding) -> dict[str, Any]:
     copied = "id kind state db type bytes length encoding ttl_ms pattern details first_seen_at last_seen_at resolved_at"
     return {
         **{field: getattr(finding, field) for field in copied.split()},
+        **{field: finding.details.get(field) for field in ("ops_per_second", "bytes_per_second", "source")},
         "instance": finding.instance_id,
         "instance_name": finding.instance.name,
         "severity": finding.tone,

@@ -140,6 +140,9 @@ class FindingOut(Schema):
     encoding: str
     ttl_ms: int | None = Field(description="When last seen. -1 for no TTL.")
     pattern: str
+    ops_per_second: float | None = Field(description="Of a hot key, where its source gives a rate.")
+    bytes_per_second: float | None
+    source: str | None
     details: dict[str, Any]
     first_seen_at: datetime
     last_seen_at: datetime
@@ -165,6 +168,6 @@ class FindingPage(Schema):
 class FindingFilters(Schema):
     instance: int | None = None
     state: Literal["open", "resolved", "all"] = "open"
-    kind: Literal["big_key", "pattern", "server"] | None = None
+    kind: Literal["big_key", "hot_key", "pattern", "server"] | None = None
     type: str | None = Field(None, pattern=r"^[^\x00]*$")
     pattern: str | None = Field(None, pattern=r"^[^\x00]*$")

@@ -42,7 +42,7 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
         yield show
 
 
-def print_report(report: Report, top: int) -> None:
+def print_report(report: Report, top: int, hot: Any = None) -> None:
     console, summary = _console(), report.summary()
     about = "about " if report.sampled or report.sizes_estimated else ""
     console.print(f"{about}{units.count(summary['keys'], 'key')}, {about}{units.size(summary['bytes'])}", style="bold")
@@ -54,6 +54,8 @@ def print_report(report: Report, top: int) -> None:
         console.print("\nNo key is over a threshold." if report.complete else "\nNo big key among those seen.")
     if report.patterns:
         console.print(_patterns(report.patterns, top))
+    if hot:
+        hot.print(console)
     for sentence in [*(summary["skew"]["causes"] if summary["skew"] else []), *summary["notes"]]:
         console.print(sentence, style="yellow", soft_wrap=True)
     for gap in report.gaps:

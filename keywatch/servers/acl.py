@@ -4,13 +4,12 @@ from keywatch.servers.capabilities import Capabilities
 
 SCANNING = (
     "ping select time info readonly cluster|nodes config|get dbsize scan type pttl memory|usage "
-    "object|encoding strlen hlen llen scard zcard xlen arcount client|no-touch client|id"
+    "object|encoding strlen hlen llen scard zcard xlen arcount hpexpiretime client|no-touch client|id"
 )
-# The slow log, the server audit, and inspecting one key.
-DIAGNOSING = (
-    "slowlog|get command|info client|list xinfo|groups xinfo|consumers xpending xrange "
-    "getrange hscan hstrlen sscan zscan lrange"
-)
+# The slow log and the server audit.
+DIAGNOSING = "slowlog|get command|info client|list xinfo|groups xinfo|consumers xpending"
+# These read values, so they are an addition that an operator may leave out.
+INSPECTING = "getrange hscan hstrlen sscan zscan lrange xrange"
 REMEDIATING = ""
 
 # ACL SETUSER rejects a line that names a command which the server does not have.
@@ -22,6 +21,7 @@ _ONLY_IF_PRESENT = {
     "command|info": "COMMAND INFO",
     "config|get": "CONFIG GET",
     "config|set": "CONFIG GET",
+    "hpexpiretime": "HPEXPIRETIME",
     "memory|usage": "MEMORY USAGE",
     "object|encoding": "OBJECT ENCODING",
     "slowlog|get": "SLOWLOG GET",
@@ -30,6 +30,10 @@ _ONLY_IF_PRESENT = {
 
 def scanning_line(capabilities: Capabilities, password: str = "PASSWORD") -> str:
     return _line("keywatch-scan", password, f"{SCANNING} {DIAGNOSING}", capabilities)
+
+
+def inspecting_line() -> str:
+    return "ACL SETUSER keywatch-scan " + " ".join(f"+{name}" for name in INSPECTING.split())
 
 
 def remediation_line(capabilities: Capabilities, password: str = "PASSWORD") -> str:

@@ -30,6 +30,7 @@ PROBES = {
     "SLOWLOG GET": Probe(["SLOWLOG", "GET", 1], "Slow commands are not tied to keys."),
     "CLIENT ID": Probe(["CLIENT", "ID"], "A client left in MONITOR may go unnoticed."),
     "COMMAND INFO": Probe(["COMMAND", "INFO", "get"], "Keys are recognised in fewer slow commands."),
+    "HPEXPIRETIME": Probe(["HPEXPIRETIME", _KEY, "FIELDS", 1, "f"], "Hash fields have no TTLs of their own here."),
     "ARCOUNT": Probe(["ARCOUNT", _KEY], "Arrays, where the server has that type, are sized without a length."),
 }
 

@@ -16,6 +16,7 @@ from scans import charts, export
 from scans.analysis import advice
 from scans.analysis.tally import TTL_LABELS, TTL_LIMITS_MS
 from scans.models import Finding
+from scans.watching.pages import hot_finding_page
 
 LONGEST_NAME_SHOWN = 4096
 
@@ -84,7 +85,7 @@ class FindingAdmin(TeamAdmin):
 
     @admin.display(ordering="type")
     def what(self, finding: Finding) -> str:
-        return finding.type if finding.kind == Finding.Kind.BIG_KEY else finding.get_kind_display()
+        return finding.what
 
     @admin.display(ordering="bytes", description="Size")
     def memory(self, finding: Finding) -> str | None:
@@ -112,6 +113,8 @@ class FindingAdmin(TeamAdmin):
 
     @route("<int:pk>/")
     def explain(self, request: HttpRequest, finding: Finding) -> HttpResponse:
+        if finding.kind == Finding.Kind.HOT_KEY:
+            return hot_finding_page(self, request, finding)
         history = list(finding.observations.order_by("-at")[:400])[::-1]
         is_server = finding.kind == Finding.Kind.SERVER
         return self.page(

@@ -22,6 +22,7 @@ from scans.fleet.instance_form import LARGEST_DB
 from scans.fleet.settings_form import LIMIT_FIELDS, SCHEDULE_FIELDS, THRESHOLD_FIELDS, LimitsForm
 from scans.models import Finding, Instance, Scan, ThresholdRule
 from scans.monitoring.pages import MonitoringPages
+from scans.watching.pages import HotPages
 
 
 class ScanForm(forms.Form):
@@ -57,7 +58,7 @@ def _folded(title: str, *fields: str, description: str = "") -> Any:
 
 
 @admin.register(Instance)
-class InstanceAdmin(MonitoringPages, FleetPages, TeamAdmin):
+class InstanceAdmin(HotPages, MonitoringPages, FleetPages, TeamAdmin):
     menu = ("Watch", 10)
     edit_role = Role.ADMIN
     list_display = ["name", "address", "environment", "team", "health", "last_scan", "keys", "memory", "findings"]
@@ -181,6 +182,7 @@ class InstanceAdmin(MonitoringPages, FleetPages, TeamAdmin):
             tab="connection",
             capabilities=[(name, found[name], probe.without_it) for name, probe in PROBES.items() if name in found],
             scanning_line=acl.scanning_line(found),
+            inspecting_line=acl.inspecting_line(),
             remediation_line=acl.remediation_line(found),
         )
 

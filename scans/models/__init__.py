@@ -1,23 +1,29 @@
 from scans.models.credential import Credential
 from scans.models.environment import Environment
 from scans.models.finding import Finding, Observation
+from scans.models.hot import AppReport, HotReading, HotSettings, ReportToken, Watch
 from scans.models.inspection import Inspection
 from scans.models.instance import Instance, ThresholdRule
 from scans.models.monitoring import AuditRun, LoadSample, SlowCommand, WatchedNode
 from scans.models.scan import Scan, ScanPart
 
 __all__ = [
+    "AppReport",
     "AuditRun",
     "Credential",
     "Environment",
     "Finding",
+    "HotReading",
+    "HotSettings",
     "Inspection",
     "Instance",
     "LoadSample",
     "Observation",
+    "ReportToken",
     "Scan",
     "ScanPart",
     "SlowCommand",
     "ThresholdRule",
+    "Watch",
     "WatchedNode",
 ]

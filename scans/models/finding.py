@@ -15,6 +15,7 @@ class Finding(models.Model):
 
     class Kind(models.TextChoices):
         BIG_KEY = "big_key", "Big key"
+        HOT_KEY = "hot_key", "Hot key"
         PATTERN = "pattern", "Crowded pattern"
         SERVER = "server", "Server"
 
@@ -22,6 +23,7 @@ class Finding(models.Model):
         OPEN = "open", "Open"
         RESOLVED = "resolved", "Resolved"
 
+    KEY_KINDS = (Kind.BIG_KEY, Kind.HOT_KEY)
     team_path = "instance__team"
 
     instance = models.ForeignKey(Instance, models.CASCADE, related_name="findings")
@@ -68,6 +70,12 @@ class Finding(models.Model):
     @property
     def tone(self) -> str:
         return Severity(self.severity).name.lower()
+
+    @property
+    def what(self) -> str:
+        if rate := self.details.get("ops_per_second"):
+            return f"Hot key, {rate:,.0f}/s"
+        return self.type if self.kind == self.Kind.BIG_KEY else self.get_kind_display()
 
     @property
     def badge(self) -> tuple[str, str]:

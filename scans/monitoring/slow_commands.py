@@ -118,7 +118,7 @@ def by_key(instance: Instance) -> list[Tally]:
 
 
 def evidence(finding: Finding) -> list[Tally]:
-    if finding.kind != Finding.Kind.BIG_KEY:
+    if finding.kind not in Finding.KEY_KINDS:
         return []
     digest = keynames.digest(as_logged(bytes(finding.key)))
     return _tally(_with_a_key(finding.instance).filter(key_digest=digest).exclude(command="KEYS"), "command")

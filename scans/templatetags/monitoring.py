@@ -16,7 +16,7 @@ register.filter(listing)
 
 @register.simple_tag
 def slow_log_of(finding: Finding) -> dict[str, Any] | None:
-    if finding.kind != Finding.Kind.BIG_KEY:
+    if finding.kind not in Finding.KEY_KINDS:
         return None
     return {
         "tallies": slow_commands.evidence(finding),

@@ -19,7 +19,8 @@ def grant(group, *rules):
     for node in group.servers:
         if node is not getattr(group, "sentinel", None):
             with Connection(node.target) as connection:
-                connection.call(*acl.scanning_line(probe(connection), "secret").split(), *rules)
+                connection.call(*acl.scanning_line(probe(connection), "secret").split())
+                connection.call(*acl.inspecting_line().split(), *rules)
 
 
 @pytest.fixture
