@@ -1,0 +1,125 @@
+"""Walk the keyspace for the highest LFU counters. They rank keys, and say nothing of rates.
+
+Neither SCAN nor OBJECT FREQ counts as a use. Each round trip carries the next SCAN and the last page's questions.
+"""
+
+import heapq
+import time
+from collections.abc import Callable
+from typing import Any
+
+from keywatch import units
+from keywatch.servers.connection import Connection, Info, key_counts, pack
+from keywatch.servers.errors import Refused
+from keywatch.servers.pacing import BatchSize, Governor, Pace, Work
+from scans.hot.sightings import LFU, LONGEST_NAME, MOST_KEYS, Sighting, Unusable
+
+# A new key starts here.
+FRESH_COUNTER = 5
+_TIME = pack([["TIME"]])
+_QUESTION = b"*3\r\n$6\r\nOBJECT\r\n$4\r\nFREQ\r\n$%d\r\n%b\r\n"
+
+# The server's run ID, a database and a cursor.
+Mark = list[Any]
+
+
+def require_counters(connection: Connection, info: Info) -> None:
+    policy = info.get("maxmemory_policy", "")
+    if policy and "lfu" not in policy:
+        raise Unusable(
+            f"LFU counters exist only under an LFU eviction policy, and this node has {policy}. "
+            "Do not change it for this: a policy decides which data is deleted."
+        )
+    (reply,) = connection.pipeline([["OBJECT", "FREQ", "keywatch:probe"]])
+    if isinstance(reply, Refused) and reply.code == "NOPERM" and "to access" not in str(reply):
+        raise Unusable("The account may not read LFU counters. Grant it +object|freq.")
+    if not policy or (isinstance(reply, Refused) and reply.is_unknown_command):
+        raise Unusable("LFU counters need INFO and OBJECT FREQ, which this node does not both offer.")
+
+
+class CounterWalk:
+    def __init__(self, connection: Connection, info: Info, db: int | None, pace: Pace, mark: Mark | None) -> None:
+        self._connection, self._run_id = connection, info.get("run_id", "")
+        self._governor = Governor(pace, Work.READ, [connection])
+        self._batch = BatchSize(pace.batch_seconds, first=64, least=32, most=4000)
+        sizes = {number: keys for number, keys in key_counts(info).items() if db in (None, number)}
+        self._total, self._seen, self._forbidden = sum(sizes.values()), 0, 0
+        # A cursor is valid only in the process that issued it.
+        self._is_resumed = bool(mark and mark[0] == self._run_id and mark[1] in sizes)
+        first_db, self._cursor = (mark[1], mark[2].encode()) if mark and self._is_resumed else (0, b"0")
+        self._databases = sorted(number for number in sizes if number >= first_db)
+        self._top: dict[tuple[int, bytes], int] = {}
+        self._floor = FRESH_COUNTER
+
+    @property
+    def mark(self) -> Mark | None:
+        """Where the next walk goes on, if this one did not get to the end."""
+        return [self._run_id, self._databases[0], self._cursor.decode()] if self._databases else None
+
+    @property
+    def cut(self) -> str:
+        if self._databases or self._is_resumed:
+            return f"the LFU counters of {self._seen:,} of {units.count(self._total, 'key')} were read"
+        return f"the account may not read {units.count(self._forbidden, 'key')}" if self._forbidden else ""
+
+    def sightings(self) -> list[Sighting]:
+        highest = heapq.nlargest(MOST_KEYS, self._top.items(), key=lambda item: item[1])
+        return [Sighting(LFU, name, db, lfu_counter=counter) for (db, name), counter in highest]
+
+    def run(self, go_on: Callable[[], bool]) -> None:
+        while self._databases:
+            if self._databases[0]:
+                self._connection.call("SELECT", self._databases[0])
+            if not self._walk(self._databases[0], go_on):
+                return
+            self._databases, self._cursor = self._databases[1:], b"0"
+
+    def _walk(self, db: int, go_on: Callable[[], bool]) -> bool:
+        names: list[bytes] = []
+        cursor, has_more = self._cursor, True
+        while has_more or names:
+            if not self._wait_turn(go_on):
+                return False
+            scan = pack([["SCAN", cursor, "COUNT", self._batch.size]]) if has_more else b""
+            questions = b"".join([_QUESTION % (len(name), name) for name in names])
+            began = time.monotonic()
+            self._connection.send(_TIME + scan + questions + _TIME)
+            before, *replies, after = self._connection.receive(len(names) + has_more + 2)
+            seconds = time.monotonic() - began if isinstance(after, Refused) else _clock(after) - _clock(before)
+            self._governor.spend(seconds)
+            self._batch.record(len(names) or self._batch.size, seconds)
+            self._keep(db, names, replies[has_more:])
+            self._cursor, names = cursor, []
+            if has_more:
+                if isinstance(replies[0], Refused):
+                    raise replies[0]
+                cursor, names = replies[0]
+                has_more = cursor != b"0"
+        return True
+
+    def _wait_turn(self, go_on: Callable[[], bool]) -> bool:
+        while go_on():
+            is_paused = self._governor.review().paused
+            if not (rest := self._governor.rest_seconds()) and not is_paused:
+                return True
+            time.sleep(rest)
+        return False
+
+    def _keep(self, db: int, names: list[bytes], counters: list[Any]) -> None:
+        self._seen += len(names)
+        floor = self._floor
+        for name, counter in zip(names, counters, strict=True):
+            if counter.__class__ is int:
+                if counter > floor and len(name) <= LONGEST_NAME:
+                    self._top[db, name] = counter
+            elif counter is not None and not counter.is_redirect:
+                if counter.code != "NOPERM":
+                    raise counter
+                self._forbidden += 1
+        if len(self._top) > 4 * MOST_KEYS:
+            self._top = dict(heapq.nlargest(MOST_KEYS, self._top.items(), key=lambda item: item[1]))
+            self._floor = min(self._top.values())
+
+
+def _clock(reply: list[bytes]) -> float:
+    return int(reply[0]) + int(reply[1]) / 1e6

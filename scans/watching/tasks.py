@@ -1,0 +1,1 @@
+"""Chores that start watches and keep their history within bounds."""
