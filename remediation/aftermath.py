@@ -63,10 +63,10 @@ def freed_bytes(request: Remediation, run: Run) -> int:
 
 
 def summary(request: Remediation) -> str:
-    counts = [(outcome, request.count(outcome)) for outcome in Outcome if request.count(outcome)]
+    counts = {request.remedy.describe(outcome): request.count(outcome) for outcome in Outcome if request.count(outcome)}
     if request.key_count == 1 and counts:
-        return f"{request.subject}: {counts[0][0].label}."
-    return "; ".join(f"{units.count(number, 'key')} {outcome.label}" for outcome, number in counts) + "." * bool(counts)
+        return f"{request.subject}: {next(iter(counts))}."
+    return "; ".join(f"{units.count(number, 'key')} {label}" for label, number in counts.items()) + "." * bool(counts)
 
 
 def _nodes(request: Remediation, link: Link) -> set[Node]:

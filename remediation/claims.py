@@ -39,6 +39,8 @@ def taken_by_others(request: Remediation) -> tuple[set[bytes], str]:
 
 
 def _shared(other: Remediation, names: Collection[bytes]) -> list[bytes]:
+    if other.tombstone and keynames.parse(other.tombstone) in names:
+        return [keynames.parse(other.tombstone)]
     if not other.pattern:
         return [name for name in map(keynames.parse, other.keys) if name in names]
     matching = set(filter(compile_glob(keynames.parse(other.pattern)).match, names))

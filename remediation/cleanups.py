@@ -12,6 +12,7 @@ from keywatch.refusals import Refusal
 from remediation import filing
 from remediation.models import Cleanup, Remediation
 from remediation.models.remediation import Proposal
+from remediation.remarks import checked_text
 from scans import schedules
 from scans.models import Instance
 
@@ -26,7 +27,7 @@ def save(user: User, draft: filing.Draft, name: str, schedule: str) -> Cleanup:
     checked = filing.from_draft(user, draft)
     if not checked.pattern:
         raise Refusal("A saved clean-up needs a pattern.")
-    cleanup = Cleanup(instance=draft.instance, name=filing.checked_text(name, "a name")[:100])
+    cleanup = Cleanup(instance=draft.instance, name=checked_text(name, "a name")[:100])
     for field in Proposal._meta.get_fields():
         setattr(cleanup, field.name, getattr(checked, field.name))
     try:

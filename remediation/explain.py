@@ -15,6 +15,7 @@ from scans.models import Finding, Observation
 
 # A change of less than this share is noise in a sampled size.
 NOTICEABLE_GROWTH = 0.05
+LEAST_SPAN_SECONDS = 3600
 
 
 class Answer(NamedTuple):
@@ -87,11 +88,11 @@ def _growth(request: Remediation) -> Answer:
     if not earliest or not request.planned_at:
         return Answer(question, "Unknown: no scan has a size to compare with.")
     before, after = sum(size for _, size in earliest.values()), sum(now[digest] for digest in earliest)
-    span = units.duration((request.planned_at - min(at for at, _ in earliest.values())).total_seconds())
-    change = f"{units.size(before)} in a scan {span} earlier, and {units.size(after)} when this was planned"
+    seconds = (request.planned_at - min(at for at, _ in earliest.values())).total_seconds()
+    change = f"{units.size(before)} in a scan {units.duration(seconds)} earlier, and {units.size(after)} when this was planned"
     if after > before * (1 + NOTICEABLE_GROWTH):
         return Answer(question, f"Yes: {change}. Something still writes here.", "high")
-    return Answer(question, f"No: {change}.")
+    return Answer(question, f"{'No' if seconds >= LEAST_SPAN_SECONDS else 'Too early to say'}: {change}.")
 
 
 def _limits(request: Remediation) -> Answer:

@@ -18,6 +18,7 @@ from remediation.actions import catalogue
 from remediation.actions.base import Action
 from remediation.models import KeyPage, NamedKey, Policy, Remediation, State, contents
 from remediation.models.policy import matcher
+from remediation.remarks import checked_text
 from remediation.steps.criteria import Criteria
 from remediation.steps.halts import Failure, NotNow
 from remediation.transitions import locked, note, pending_until, wake
@@ -26,7 +27,6 @@ from scans.models import Instance
 MOST_NAMED_KEYS = 1000
 MOST_NAME_BYTES = 4 * 1024**2
 LONGEST_PATTERN = 500
-LONGEST_TEXT = 2000
 FURTHEST_RUN_AT = timedelta(days=90)
 
 
@@ -106,15 +106,6 @@ def parse_remedy(name: str, params: dict[str, Any]) -> Action:
     except ValidationError as error:
         problems = [[*map(str, each["loc"]), each["msg"].removeprefix("Value error, ")] for each in error.errors()]
         raise Refusal(" ".join(": ".join(problem).rstrip(".") + "." for problem in problems)) from None
-
-
-def checked_text(text: str, what: str) -> str:
-    text = text.strip()
-    if not text:
-        raise Refusal(f"Give {what}.")
-    if len(text) > LONGEST_TEXT or "\0" in text or text.encode(errors="ignore").decode() != text:
-        raise Refusal(f"Write {what} as plain text of at most {LONGEST_TEXT:,} characters.")
-    return text
 
 
 def _check_selection(draft: Draft, remedy: Action) -> None:

@@ -64,8 +64,6 @@ class DatabaseJournal:
                 self.request.pages.filter(number=page.number).update(
                     outcomes=contents.compress(page.outcomes.tobytes())
                 )
-            if self.lease.job.failures:
-                self.lease.save({})
         self._unsaved = []
 
     def note_writing(self) -> None:
@@ -76,6 +74,9 @@ class DatabaseJournal:
         with self.writing(**({"progress": share} if share else {})):
             if status:
                 self.row.filter(state=self.request.state, ending="").update(status=status)
+        # Crashes count against a request only while it gets no further.
+        if self.lease.job.failures and share > self.request.progress:
+            self.lease.save({})
         if self._must_stop() or self.lease.should_yield():
             raise Interrupted
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from django.utils import timezone
 
@@ -13,12 +14,13 @@ from keywatch.jobs.queue import REMEDIES, JobKind
 from keywatch.servers.errors import Refused
 from keywatch.servers.pacing import PACES, Work
 from remediation import aftermath, authority, reach, workflow
+from remediation.actions.base import Rest
 from remediation.journal import DatabaseJournal, Superseded
 from remediation.models import Remediation, State, contents
 from remediation.steps.halts import Failure, Interrupted, NotNow
 from remediation.steps.outcomes import Outcome
 from remediation.steps.run import Run
-from remediation.transitions import change, close, locked, send_back
+from remediation.transitions import change, close, locked, send_back, wind_down
 
 HOLD_SECONDS = 5
 AT_WORK = (State.APPROVED, State.RUNNING)
@@ -37,10 +39,15 @@ def run_slice(lease: Lease) -> float | None:
 
 
 def give_up(job: Job, sentence: str) -> None:
-    """Any tombstone stays on show, with a button to put it back."""
+    """Winding down gets tries of its own. If those fail too, any tombstone stays on show."""
     for request in Remediation.objects.filter(pk=job.subject_id, state__in=AT_WORK):
         with locked(request):
-            close(request, None, request.undoing_from or State.FAILED, sentence, verb="failed")
+            ending = request.undoing_from or State.FAILED
+            if request.ending:
+                close(request, None, ending, sentence, verb="failed")
+            else:
+                job.failures = 0
+                wind_down(request, None, "gave_up", sentence, ending)
 
 
 RUNNING = JobKind(f"{__name__}.RUNNING", REMEDIES, run_slice, give_up)
@@ -62,7 +69,7 @@ class Slice:
                 return self._stop(State.PENDING, cause)
             if cause := authority.hold(request):
                 raise NotNow(cause, HOLD_SECONDS)
-            return self._work() if self._start() else None
+            return self._work()
         except Interrupted:
             return 0
         except NotNow as delay:
@@ -108,18 +115,34 @@ class Slice:
             self.journal.update(fence_seconds=0)
 
     def _work(self) -> None:
-        request = self.request
+        request, rest = self.request, None
         with self._running() as run:
+            # It counts as started only once its nodes answer, so an approval can still expire while they are down.
+            if request.memory_before is None:
+                self.journal.update(memory_before=aftermath.used_memory(request, run.link))
+            if not self._start():
+                return None
             if request.undoing_from:
                 self.remedy.undo(run)
             else:
-                if request.memory_before is None:
-                    request.memory_before = aftermath.used_memory(request, run.link)
-                    self.journal.update(memory_before=request.memory_before)
                 self._note_own_reads()
-                self.remedy.run(run)
+                rest = self.remedy.run(run)
             self._check(run)
-        self._conclude(run)
+        return self._rest(rest) if rest else self._conclude(run)
+
+    def _rest(self, rest: Rest) -> None:
+        request = self.request
+        ends_at = timezone.now() + timedelta(seconds=rest.seconds) if rest.state == State.ACTIVE else None
+        with locked(request), self.journal.writing():
+            # Whoever paused or cancelled at the last moment has the last word.
+            if request.state == State.RUNNING and not request.ending:
+                fields = {
+                    "state": rest.state,
+                    "status": rest.sentence,
+                    "expires_at": ends_at,
+                    "tally": contents.tally(request),
+                }
+                change(request, None, rest.state, rest.sentence, **fields)
 
     def _note_own_reads(self) -> None:
         """The keys are about to be measured again, which an older server counts as a use."""
@@ -163,6 +186,8 @@ class Slice:
         return 0
 
     def _wind_down(self) -> None:
+        if not self.request.started_at and not self.request.tombstone:
+            return self._end("", self.request.ending)
         try:
             with self._running() as run:
                 run.interruptible, run.work = False, Work.FREE

@@ -16,6 +16,7 @@ from remediation.actions import catalogue
 from remediation.approving import add_approval
 from remediation.models import Remediation, StandingApproval, State, contents
 from remediation.models.policy import matcher
+from remediation.remarks import checked_text
 from scans.models import Instance
 
 LONGEST = timedelta(days=90)
@@ -39,6 +40,7 @@ def grant(
     if len({instance.team_id for instance in instances}) != 1:
         raise Refusal("Choose one or more instances of one team.")
     require(user, Role.APPROVER, instances[0], "grant a standing approval")
+    reason = checked_text(reason, "a reason")
     lines = "\n".join(filter(None, map(str.strip, patterns)))
     if not lines or not lines.replace("\n", "").isprintable():
         raise Refusal("Give at least one pattern, with unprintable bytes written like \\x00.")
@@ -50,7 +52,6 @@ def grant(
     standing.actions, standing.max_bytes = sorted(set(actions)), max_bytes
     standing.expires_at = timezone.now() + timedelta(seconds=seconds)
     standing.address_digests = [instance.address_digest for instance in instances]
-    standing.full_clean(exclude=["revoked_at"])
     standing.save()
     standing.instances.set(instances)
     bounds = f"{', '.join(standing.actions)} of {', '.join(lines.splitlines())} on {', '.join(map(str, instances))}"

@@ -2,8 +2,9 @@ from keywatch.celery import every
 from remediation import cleanups, upkeep
 
 
-@every(10)
-def file_cleanups() -> None:
+@every(5)
+def keep_time() -> None:
+    upkeep.lift_finished_remedies()
     cleanups.file_due()
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -66,7 +66,14 @@ def send_back(request: Remediation, cause: str, *, replan: bool) -> None:
         wake(request, "remediation.planner.PLANNING")
 
 
-def pending_until(request: Remediation) -> Any:
+def wind_down(request: Remediation, actor: User | None, verb: str, cause: str, ending: str) -> None:
+    """Have the worker leave things whole, and then end the request in the state `ending`."""
+    fields = {"ending": ending, "ending_cause": cause, "status": f"{cause} Winding down."}
+    change(request, actor, verb, cause, state=State.RUNNING, **fields)
+    wake(request)
+
+
+def pending_until(request: Remediation) -> datetime:
     return timezone.now() + timedelta(hours=Policy.of(request.instance).pending_hours)
 
 

@@ -5,17 +5,24 @@ from contextlib import suppress
 from django.utils import timezone
 
 from keywatch import keynames, units
+from keywatch.refusals import Conflict
 from remediation import authority, reach, vault, workflow
 from remediation.models import Remediation, State
 from remediation.models.remediation import OPEN
 from remediation.steps import tombstones
 from remediation.steps.halts import Failure, NotNow
-from remediation.transitions import change, locked
+from remediation.transitions import change, locked, wind_down
 
 
 def void_stale_requests() -> None:
     for request in Remediation.objects.filter(state__in=[State.PENDING, State.APPROVED, State.PAUSED], started_at=None):
         workflow.void_if_stale(request)
+
+
+def lift_finished_remedies() -> None:
+    for request in Remediation.objects.filter(state=State.ACTIVE, expires_at__lte=timezone.now()):
+        with suppress(Conflict), locked(request, State.ACTIVE):
+            wind_down(request, None, "time_up", "Its time is up.", State.SUCCEEDED)
 
 
 def delete_old_backups() -> None:

@@ -11,10 +11,10 @@ from keywatch.access.permissions import require, visible
 from keywatch.refusals import Conflict, Forbidden, Refusal
 from remediation import authority, claims
 from remediation.approving import add_approval
-from remediation.filing import checked_text
 from remediation.models import Approval, Policy, Remediation, State
 from remediation.models.remediation import OPEN
-from remediation.transitions import change, close, locked, note, send_back, wake
+from remediation.remarks import checked_text
+from remediation.transitions import change, close, locked, note, send_back, wake, wind_down
 
 
 def waiting_for(user: User) -> QuerySet[Remediation]:
@@ -79,8 +79,14 @@ def cancel(user: User, request: Remediation) -> None:
             return
         cause = f"Cancelled by {user}." if request.is_open else f"{user} asked to put the key back."
         ending = (request.undoing_from or State.CANCELLED) if request.is_open else request.state
-        fields = {"ending": ending, "ending_cause": cause, "status": f"{cause} Winding down."}
-        change(request, user, "cancel_requested", cause, state=State.RUNNING, **fields)
+        wind_down(request, user, "cancel_requested", cause, ending)
+
+
+def cut_over(user: User, request: Remediation) -> None:
+    _require_second_person(user, request, "cut over")
+    with locked(request, State.AWAITING_CUTOVER, to="cut over"):
+        fields = {"checkpoint": {**request.checkpoint, "cut_over": True}, "status": "Waiting for a worker."}
+        change(request, user, "cut_over", f"Cut over “{request}”.", state=State.RUNNING, **fields)
         wake(request)
 
 
@@ -88,6 +94,9 @@ def undo(user: User, request: Remediation, *, name: bytes | None = None, suffix:
     """`name` restores the one key under another name, and `suffix` is added to every name."""
     require(user, Role.APPROVER, request, "undo a request")
     with locked(request):
+        if request.state == State.ACTIVE:
+            wind_down(request, user, "undo_requested", f"Undone by {user}.", State.UNDONE)
+            return
         _refuse_undo(request)
         if name is not None and (suffix or request.key_count != 1):
             raise Refusal("A new name is for one key. For several, give a suffix.")

@@ -10,7 +10,17 @@ SCANNING = (
 DIAGNOSING = "slowlog|get command|info client|list xinfo|groups xinfo|consumers xpending"
 # These read values, so they are an addition that an operator may leave out.
 INSPECTING = "getrange hscan hstrlen sscan zscan lrange xrange"
-REMEDIATING = ""
+REMEDIATING = (
+    # Evidence, and backups.
+    "eval wait exists object|idletime object|freq object|refcount pexpiretime zcount "
+    "getrange mget dump hscan sscan lrange zrange xrange xinfo|stream xinfo|groups xinfo|consumers xpending "
+    # The remedies.
+    "rename persist unlink hdel srem ltrim zremrangebyrank xtrim pexpireat "
+    "config|set config|rewrite client|kill "
+    # Trimming into a tombstone, and undo.
+    "renamenx restore set append hset hpexpireat sadd lpush rpush zadd xadd xsetid xclaim xnack "
+    "xgroup|create xgroup|createconsumer xgroup|setid"
+)
 
 # ACL SETUSER rejects a line that names a command which the server does not have.
 _ONLY_IF_PRESENT = {
@@ -25,6 +35,15 @@ _ONLY_IF_PRESENT = {
     "memory|usage": "MEMORY USAGE",
     "object|encoding": "OBJECT ENCODING",
     "slowlog|get": "SLOWLOG GET",
+    "client|kill": "CLIENT ID",
+    "config|rewrite": "CONFIG GET",
+    "object|freq": "OBJECT ENCODING",
+    "object|idletime": "OBJECT ENCODING",
+    "object|refcount": "OBJECT ENCODING",
+    # These have no probe, so they go by one that came with the same version or a later one.
+    "hpexpireat": "HPEXPIRETIME",
+    "pexpiretime": "CLIENT NO-TOUCH",
+    "xnack": "ARCOUNT",
 }
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from remediation.steps.evidence import Shown
 from remediation.steps.link import Link
+from remediation.steps.outcomes import Outcome
 from remediation.steps.run import Run
 
 
@@ -19,12 +20,26 @@ class Load(NamedTuple):
     byte_count: int
 
 
+class Rest(NamedTuple):
+    """How a run ends that is not over yet.
+
+    An "active" remedy stays in force for `seconds`. Then, or when it is cancelled or undone, `wind_down` lifts it.
+    One that is "awaiting_cutover" waits for an approver, and is then run again with "cut_over" in its state.
+    """
+
+    state: Literal["active", "awaiting_cutover"]
+    sentence: str
+    seconds: float = 0
+
+
 class Action(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True, coerce_numbers_to_str=True)
 
     name: ClassVar[str]
     label: ClassVar[str]
     summary: ClassVar[str]
+    # What a key is once it is done.
+    done_label: ClassVar[str] = "done"
     # Its place among the choices.
     rank: ClassVar[int]
     # The types of key that it suits; empty for any.
@@ -47,6 +62,9 @@ class Action(BaseModel):
     def is_undoable(self) -> bool:
         return True
 
+    def describe(self, outcome: Outcome) -> str:
+        return self.done_label if outcome == Outcome.DONE else outcome.label
+
     def examine(self, link: Link, shown: Sequence[Shown]) -> list[str]:
         """When planning: what else the approver should know. Raises `Failure` to refuse the plan."""
         return []
@@ -66,7 +84,7 @@ class Action(BaseModel):
         """An estimate."""
 
     @abstractmethod
-    def run(self, run: Run) -> None:
+    def run(self, run: Run) -> Rest | None:
         """Carry on from `run.state` to the end. It may be cut off at any line, and called again."""
 
     @abstractmethod

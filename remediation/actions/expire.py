@@ -76,6 +76,7 @@ class Expire(KeyAction):
     name: ClassVar[str] = "expire"
     label: ClassVar[str] = "Give a TTL"
     summary: ClassVar[str] = "Let the server delete the key after a while."
+    done_label: ClassVar[str] = "given a TTL"
     rank: ClassVar[int] = 40
     takes_patterns: ClassVar[bool] = True
 

@@ -11,6 +11,7 @@ from remediation.steps.run import Batch, Run
 from remediation.steps.tombstones import Key
 
 MOST_PER_BATCH = 200_000
+BACKUP_SHARE = 0.5
 _COMMANDS = {"hash": "HDEL", "set": "SREM", "zset": "ZREMRANGEBYRANK", "list": "LTRIM", "stream": "XTRIM"}
 
 _EMPTY_SOME = lua.writing(f"""
@@ -53,7 +54,7 @@ class GradualDelete(Unlink):
         return f"{commands} on the tombstone in small batches, until it is empty"
 
     def apply(self, run: Run, key: Key) -> Outcome:
-        return safe_delete.safe_delete(run, key, with_backup=self.backup, free=_empty)
+        return safe_delete.safe_delete(run, key, with_backup=self.backup, free=_empty, span=(0, BACKUP_SHARE))
 
     def apply_to_page(self, run: Run) -> None:
         small_keys.delete(run, with_backup=self.backup, small_only=True)
@@ -64,7 +65,7 @@ def _empty(run: Run, node: Node, key: Key) -> None:
     kind, length = key.state["type"], max(key.state["length"], 1)
     batch = Batch(run.pace, MOST_PER_BATCH, key.state["bytes"] / length)
     options = ["NOVALUES"] if kind == "hash" and _has_novalues(node, key) else []
-    share = 0.3 if "copied" in key.state else 1
+    share = 1 - BACKUP_SHARE if "copied" in key.state else 1
     left, cursor = length if kind in lua.COLLECTIONS else 0, b"0"
     while left:
         run.wait_turn(node)

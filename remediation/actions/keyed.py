@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from keywatch import keynames
-from remediation.actions.base import Action
+from remediation.actions.base import Action, Rest
 from remediation.steps import evidence, restore, rounds, tombstones
 from remediation.steps.halts import Failure
 from remediation.steps.outcomes import RESTORABLE, Outcome
@@ -46,7 +46,7 @@ class KeyAction(Action):
         restore.discard(run, key, Outcome.DONE)
         return f"{key} was not restored, and its backup is kept."
 
-    def run(self, run: Run) -> None:
+    def run(self, run: Run) -> Rest | None:
         for page in run.pages():
             self._catch_up(run)
             if "key" in run.state:
@@ -56,6 +56,7 @@ class KeyAction(Action):
                 self.apply_to_page(run)
             for index in page.having(Outcome.WAITING).tolist():
                 self._handle(run, index)
+        return None
 
     def undo(self, run: Run) -> None:
         _discard_remains(run)
@@ -91,13 +92,15 @@ class KeyAction(Action):
 
     def _handle(self, run: Run, index: int) -> None:
         key = _take(run, index, run.current_page.names[index])
+        if "phase" not in key.state and (known := Outcome(run.current_page.outcomes[index])):
+            return _settle(run, key, known)
         run.progress(index, f"Working on {key}.")
         run.wait_turn(run.link.node_of(key.name))
         outcome = (None if _has_begun(run, key) else _recheck(run, key)) or self.apply(run, key)
         if outcome == Outcome.UNMATCHED and run.scope.shown:
             outcome = Outcome.CHANGED
             run.note(f"{key} changed just before it was to be touched.")
-        _settle(run, key, outcome)
+        return _settle(run, key, outcome)
 
 
 def is_renamed(run: Run) -> bool:

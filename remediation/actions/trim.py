@@ -12,7 +12,7 @@ from remediation.steps import backup, restore, safe_delete, stream_trim, tombsto
 from remediation.steps.evidence import Shown
 from remediation.steps.halts import Failure
 from remediation.steps.link import Link
-from remediation.steps.moving import Cut
+from remediation.steps.moving import MOVING_SHARE, Cut
 from remediation.steps.outcomes import Outcome
 from remediation.steps.run import Run
 from remediation.steps.tombstones import Key
@@ -26,6 +26,7 @@ class Trim(KeyAction):
     name: ClassVar[str] = "trim"
     label: ClassVar[str] = "Trim"
     summary: ClassVar[str] = "Keep the newest elements of a list, sorted set or stream, and remove the rest."
+    done_label: ClassVar[str] = "trimmed"
     rank: ClassVar[int] = 30
     types: ClassVar[Sequence[str]] = ("list", "zset", "stream")
 
@@ -82,12 +83,14 @@ class Trim(KeyAction):
 
     def server_seconds(self, load: Load) -> float:
         removed = max(load.elements - load.keys * (self.keep or 0), 0)
-        return removed * 1.5e-6 + self.backup * backup.server_seconds(load.keys, removed, load.byte_count)
+        return removed * 2e-6 + self.backup * backup.server_seconds(load.keys, removed, load.byte_count)
 
     def apply(self, run: Run, key: Key) -> Outcome:
         if key.criteria.type == "stream":
             return self._stream_cut.apply(run, key)
-        return safe_delete.safe_delete(run, key, with_backup=self.backup, detach=self._cut.detach)
+        return safe_delete.safe_delete(
+            run, key, with_backup=self.backup, detach=self._cut.detach, span=(MOVING_SHARE, 1)
+        )
 
     def release(self, run: Run, key: Key) -> str:
         if key.criteria.type == "stream":

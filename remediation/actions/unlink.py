@@ -16,6 +16,7 @@ class Unlink(KeyAction):
     name: ClassVar[str] = "unlink"
     label: ClassVar[str] = "Delete"
     summary: ClassVar[str] = "Remove the key at once. The server frees its memory in the background."
+    done_label: ClassVar[str] = "deleted"
     rank: ClassVar[int] = 10
     takes_patterns: ClassVar[bool] = True
     deletes: ClassVar[bool] = True

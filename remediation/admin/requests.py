@@ -129,9 +129,12 @@ class RemediationAdmin(FilingPages):
             "is_dba": holds(user, Role.DBA, row),
             "is_approver": is_approver,
             "may_approve": is_second_person and row.state == State.PENDING and row.planned_at and not has_approved,
+            "may_cut_over": is_second_person and row.state == State.AWAITING_CUTOVER,
             "may_review": is_second_person and row.needs_review and not row.is_open,
-            "outcomes": [(each.name.lower(), each.label, row.count(each)) for each in Outcome if row.count(each)],
-            "wanted": wanted is not None and wanted.label,
+            "outcomes": [
+                (each.name.lower(), row.remedy.describe(each), row.count(each)) for each in Outcome if row.count(each)
+            ],
+            "wanted": wanted is not None and row.remedy.describe(wanted),
             "listed": key_list.some(row, wanted, 0, SHOWN_KEYS) if wanted is not None else [],
             "sample": row.shown_keys[:SHOWN_KEYS],
             "events": list(history(row).reverse()[:SHOWN_EVENTS])[::-1],
@@ -176,6 +179,10 @@ class RemediationAdmin(FilingPages):
     @route("<int:pk>/cancel/", Role.DBA, post_only=True)
     def cancel(self, request: HttpRequest, row: Remediation) -> HttpResponse:
         return _do(request, row, workflow.cancel)
+
+    @route("<int:pk>/cutover/", Role.APPROVER, post_only=True)
+    def cutover(self, request: HttpRequest, row: Remediation) -> HttpResponse:
+        return _do(request, row, workflow.cut_over)
 
     @route("<int:pk>/undo/", Role.APPROVER)
     def undo(self, request: HttpRequest, row: Remediation) -> HttpResponse:

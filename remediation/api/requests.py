@@ -119,6 +119,12 @@ def cancel(request: HttpRequest, pk: int) -> Remediation:
     return _do(request, pk, workflow.cancel)
 
 
+@router.post("/remediations/{int:pk}/cutover", response=RequestDetail)
+def cutover(request: HttpRequest, pk: int) -> Remediation:
+    """For a request that is `awaiting_cutover`."""
+    return _do(request, pk, workflow.cut_over)
+
+
 @router.post("/remediations/{int:pk}/undo", response=RequestDetail)
 def undo(request: HttpRequest, pk: int, body: UndoIn | None = None) -> Remediation:
     """The state is `running` until it is `undone`. If nothing can be restored it goes back, and `status` says why."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from django.http import HttpRequest
 from ninja import Field, Schema
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict
 
 from keywatch import keynames, units
 from keywatch.api import find
@@ -28,7 +28,7 @@ class Strict(BaseModel):
 
 
 class Filters(Strict):
-    type: str = Field("", pattern=r"^[\w-]{0,40}$")
+    type: Annotated[str, AfterValidator(str.lower)] = Field("", pattern=r"^[\w-]{0,40}$")
     min_bytes: Size = 0
     max_bytes: Size = 0
     min_idle: Duration = 0

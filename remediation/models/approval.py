@@ -16,7 +16,7 @@ class StandingApproval(models.Model):
 
     team = models.ForeignKey(Team, models.CASCADE)
     granted_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
-    reason = models.CharField(max_length=500)
+    reason = models.TextField()
     instances = models.ManyToManyField(Instance, related_name="+")
     # An instance that has been pointed at another server is no longer covered.
     address_digests = models.JSONField(default=list)

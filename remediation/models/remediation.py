@@ -97,6 +97,7 @@ class Remediation(Proposal):
     state = models.CharField(max_length=20, choices=State.choices, default=State.PENDING, db_index=True)
     # Why it waits, what it is doing, or how it ended.
     status = models.TextField(blank=True)
+    # Of the request, then of its approval, then of an active remedy.
     expires_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
@@ -182,6 +183,8 @@ class Remediation(Proposal):
 
     @property
     def can_undo(self) -> bool:
+        if self.state == State.ACTIVE:
+            return True
         if self.is_open or not self.backup_until or not self.remedy.is_undoable or self.can_put_back:
             return False
         if not self.remedy.takes_keys:

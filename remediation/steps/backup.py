@@ -17,6 +17,8 @@ from remediation.steps.tombstones import NO_EXPIRY, Key
 PART_BYTES = 4 * 1024**2
 # A run of huge elements among small ones is read whole before the batch can shrink, so batches stay short.
 MOST_PER_READ = 1500
+# Where in a key's work, from 0 to 1, its backup starts and ends.
+Span = tuple[float, float]
 Reader = Callable[[Source, Any], Chunks]
 BY_TYPE: dict[str, Reader] = {**READERS, "stream": read_stream}
 _COMMANDS = {
@@ -36,8 +38,8 @@ def size_up(node: Node, name: bytes) -> dict[str, Any]:
     return {"type": found.type, "length": found.length or 0, "bytes": found.bytes}
 
 
-def copy(run: Run, node: Node, key: Key, name: bytes, reader: Reader, share: float) -> None:
-    """Store what `reader` yields, from where the last slice stopped. `share` is this step's part of the key's work."""
+def copy(run: Run, node: Node, key: Key, name: bytes, reader: Reader, span: Span) -> None:
+    """Store what `reader` yields, from where the last slice stopped."""
     state = key.state
     if state.get("run_id") != node.run_id:
         run.journal.check_room(state["bytes"])
@@ -61,7 +63,8 @@ def copy(run: Run, node: Node, key: Key, name: bytes, reader: Reader, share: flo
             batch.weigh(count, len(packed) * bool(count))
             part += packed
             position, copied = following, copied + count
-            run.progress(key.index + share * min(copied / max(state["length"], 1), 1), f"Backing up {key}.")
+            share = min(copied / max(state["length"], 1), 1)
+            run.progress(key.index + span[0] + (span[1] - span[0]) * share, f"Backing up {key}.")
             if len(part) >= PART_BYTES:
                 flush()
     except Interrupted:

@@ -16,6 +16,8 @@ from remediation.steps.run import Batch, Run
 from remediation.steps.tombstones import NO_EXPIRY, Key
 
 MOST_PER_MOVE = lua.MOST_ARGUMENTS // 2
+# Of the time that a trim takes.
+MOVING_SHARE = 0.8
 WRONG_TYPE, EVICTED = -1, -2
 
 # The first write removes nothing. It proves that the account may remove, and once a script has written, a full
@@ -83,7 +85,7 @@ class Cut:
             batch.record(count, run.seconds)
             batch.weigh(taken, byte_count)
             state.update(moved=moved, moved_on=node.run_id)
-            run.progress(key.index + 0.3 * moved / most, f"Moving the old elements of {key} aside.")
+            run.progress(key.index + MOVING_SHARE * moved / most, f"Moving the old elements of {key} aside.")
             if taken < count:
                 break
         return Outcome.DONE if moved else Outcome.NOT_NEEDED

@@ -21,7 +21,13 @@ Free = Callable[[Run, Node, Key], None]
 
 
 def safe_delete(
-    run: Run, key: Key, *, with_backup: bool, detach: Detach = tombstones.detach, free: Free = tombstones.unlink
+    run: Run,
+    key: Key,
+    *,
+    with_backup: bool,
+    detach: Detach = tombstones.detach,
+    free: Free = tombstones.unlink,
+    span: backup.Span = (0, 0.98),
 ) -> Outcome:
     node, state = run.link.node_of(key.name), key.state
     if with_backup and "tombstone" not in state:
@@ -37,7 +43,7 @@ def safe_delete(
                 return Outcome.EVICTED if outcome == Outcome.GONE and "detached_on" in state else outcome
             run.wait_for_replicas(node)
         try:
-            _prepare_to_free(run, node, key, with_backup)
+            _prepare_to_free(run, node, key, with_backup, span)
         except Vanished:
             run.journal.discard(key.page, key.index)
             return Outcome.EVICTED
@@ -75,14 +81,14 @@ def wind_down(run: Run, key: Key, put_back: Callable[[Run, Node, Key], str] = to
     return wind_down(run, key, put_back)
 
 
-def _prepare_to_free(run: Run, node: Node, key: Key, with_backup: bool) -> None:
+def _prepare_to_free(run: Run, node: Node, key: Key, with_backup: bool, span: backup.Span) -> None:
     state = key.state
     if state["phase"] == "detach":
         state.update(backup.size_up(node, key.tombstone), phase="backup", detached_on=node.run_id, run_id=None)
     if with_backup:
         if state["type"] not in backup.BY_TYPE:
             raise Failure(f"{key} is of type {state['type']}, which cannot be backed up.")
-        backup.copy(run, node, key, key.tombstone, backup.BY_TYPE[state["type"]], share=0.7)
+        backup.copy(run, node, key, key.tombstone, backup.BY_TYPE[state["type"]], span)
         # Only a hash whose fields expire may have shrunk. A scan may give an element twice, but never skips one.
         length = backup.size_up(node, key.tombstone)["length"]
         if state["copied"] < length:

@@ -109,7 +109,7 @@ class StreamCut:
             def surplus(source: Source, after: str | None) -> Chunks:
                 return read_entries(source, after or "", state["last"], state["length"] - state["copied"])
 
-            backup.copy(run, node, key, key.name, surplus, share=0.8)
+            backup.copy(run, node, key, key.name, surplus, (0, 0.8))
             if not state["copied"]:
                 return False
             state.update(last=state["position"], bytes=state["bytes"] * state["copied"] // state["length"])

@@ -84,8 +84,9 @@ class Worker:
             if order == "run":
                 select.select([connection._socket], [], [], 30)
                 if self._ask() == "without the reply":
-                    connection._socket.recv(1 << 24)
-                    connection._socket.shutdown(socket.SHUT_RDWR)
+                    connection._socket.shutdown(socket.SHUT_WR)
+                    while connection._socket.recv(1 << 20):
+                        pass
             return None
 
         Connection.send = halting_send

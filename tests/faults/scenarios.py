@@ -123,6 +123,15 @@ class Expire(Scenario):
         return all(4000 < redis.ttl(key) <= 5500 for key in redis.scan_iter("{t}:*"))
 
 
+class ExpireNamed(Expire):
+    def prepare(self, desk, redis):
+        redis.rpush("{t}:0", "item")
+        redis.set("{t}:1", "value", exat=LATER)
+        return desk.request("expire", "{t}:0", "{t}:1", ttl=5000)
+
+    write = None
+
+
 class Lazyfree(Scenario):
     def prepare(self, desk, redis):
         return desk.request("enable_lazyfree", persist=True)
@@ -146,5 +155,6 @@ SCENARIOS = {
     "trim-stream": Trim("stream"),
     "pattern": DeletePattern(),
     "expire": Expire(),
+    "expire-named": ExpireNamed(),
     "lazyfree": Lazyfree(),
 }

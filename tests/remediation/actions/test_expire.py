@@ -17,7 +17,7 @@ def test_ttls_are_spread_never_lengthened_and_undone(desk, start, flavour):
     assert "will expire with them, and none of it is backed up" in request.warnings[0]
 
     assert desk.approve(request).tally == {"done": 201, "not_needed": 1}
-    ttls = [redis.ttl(key) for key in redis.keys() if key != b"k:short"]
+    ttls = [redis.ttl(key) for key in redis.keys("*") if key != b"k:short"]
     assert 86_300 < min(ttls) < 88_000 < 93_000 < max(ttls) <= 95_040 and redis.ttl("k:short") <= 600
     assert desk.undo(request).state == "undone"
     assert contents(redis) == before
