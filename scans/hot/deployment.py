@@ -44,7 +44,9 @@ def watch_deployment(
         views = [node.snapshot() for node in nodes]
         ranking = rank(views, reports(), lookup, options.limits, thresholds or Thresholds())
         ranking.is_cluster = topology.kind == "cluster"
-        unseen = unseen_nodes(topology, [Node(each.address, each.shard, each.facts, each.view.problem) for each in nodes])
+        unseen = unseen_nodes(
+            topology, [Node(each.address, each.shard, each.facts, each.view.problem) for each in nodes]
+        )
         ranking.gaps, ranking.misses_nodes = ranking.gaps + unseen, bool(unseen)
         return ranking
 

@@ -1,1 +1,23 @@
-"""Chores that start watches and keep their history within bounds."""
+from datetime import timedelta
+
+from django.utils import timezone
+
+from keywatch.celery import every
+from scans.models.hot import AppReport, HotReading, Watch
+from scans.watching import triggers
+
+WATCHES_KEPT, READINGS_KEPT, REPORTS_KEPT = timedelta(days=14), timedelta(days=90), timedelta(hours=1)
+
+
+@every(20)
+def start_watches() -> None:
+    triggers.start_scheduled()
+    triggers.start_where_load_jumped()
+
+
+@every(600)
+def tidy_hot_history() -> None:
+    now = timezone.now()
+    Watch.objects.filter(finished_at__lt=now - WATCHES_KEPT).delete()
+    HotReading.objects.filter(at__lt=now - READINGS_KEPT).delete()
+    AppReport.objects.filter(at__lt=now - REPORTS_KEPT).delete()
