@@ -9,7 +9,8 @@ from keywatch import keynames, units
 from keywatch.servers.pacing import PACES
 from remediation import authority
 from remediation.actions.base import Load
-from remediation.models import Policy, Remediation
+from remediation.actions.cooling import Cooling
+from remediation.models import Policy, Remediation, State
 from remediation.steps.evidence import Shown
 from scans.models import Finding, Observation
 
@@ -28,15 +29,17 @@ def answers(request: Remediation) -> list[Answer]:
     instance, remedy = request.instance, request.remedy
     is_production = instance.environment.is_production
     where = f"{instance}{f', database {request.db}' * remedy.takes_keys}, in the environment “{instance.environment}”."
-    about_keys = [_size(request), _use(request), _growth(request), _limits(request)] if remedy.takes_keys else []
+    if isinstance(remedy, Cooling):
+        rest = _cooling(request, remedy)
+    else:
+        about_keys = [_size(request), _use(request), _growth(request), _limits(request)] if remedy.takes_keys else []
+        rest = [*about_keys, _timing(request), _undo(request)]
     return [
         Answer(
             "What will happen?", remedy.effect(" ".join([request.subject, ", ".join(request.criteria.phrases)]).strip())
         ),
         Answer("Where?", where + " This is production." * is_production, "high" * is_production),
-        *about_keys,
-        _timing(request),
-        _undo(request),
+        *rest,
     ]
 
 
@@ -45,10 +48,22 @@ def commands(request: Remediation) -> list[str]:
     return request.remedy.commands(types, by_pattern=bool(request.pattern))
 
 
+def _cooling(request: Remediation, remedy: Cooling) -> list[Answer]:
+    end = "By itself when its time is up, even if Keywatch is down."
+    if request.state == State.ACTIVE and request.expires_at:
+        end = f"At {authority.when(request.expires_at, request.instance.zone)}, even if Keywatch is down."
+    return [
+        Answer("How stale can a read be?", remedy.staleness, "medium"),
+        Answer("When does it end?", end),
+        Answer("Can it be undone?", f"Yes, at any time while it is in force. {remedy.undo_terms()}", "good"),
+    ]
+
+
 def _size(request: Remediation) -> Answer:
     if len(request.keys) == 1:
         (key,) = request.shown_keys
-        ttl = f"It expires in {units.duration(key.ttl_ms / 1000)}." if (key.ttl_ms or 0) > 0 else "It has no TTL."
+        seconds = (key.ttl_ms or 0) / 1000
+        ttl = f"It expires in {units.duration(seconds)}." if seconds > 0 else "It has no TTL."
         return Answer("How big is it?", f"A {key.type} of {key.extent}. {ttl}")
     total = f"{units.count(request.key_count, 'key')}, {units.size(request.bytes)} in all"
     caveat = " That is an estimate from a sample, so a few big keys may be missing from it." * request.estimated
@@ -89,7 +104,8 @@ def _growth(request: Remediation) -> Answer:
         return Answer(question, "Unknown: no scan has a size to compare with.")
     before, after = sum(size for _, size in earliest.values()), sum(now[digest] for digest in earliest)
     seconds = (request.planned_at - min(at for at, _ in earliest.values())).total_seconds()
-    change = f"{units.size(before)} in a scan {units.duration(seconds)} earlier, and {units.size(after)} when this was planned"
+    span = units.duration(seconds)
+    change = f"{units.size(before)} in a scan {span} earlier, and {units.size(after)} when this was planned"
     if after > before * (1 + NOTICEABLE_GROWTH):
         return Answer(question, f"Yes: {change}. Something still writes here.", "high")
     return Answer(question, f"{'No' if seconds >= LEAST_SPAN_SECONDS else 'Too early to say'}: {change}.")
@@ -109,7 +125,8 @@ def _limits(request: Remediation) -> Answer:
 
 
 def _bound(key: Shown) -> str:
-    elements = f"{key.most_length:,} {'bytes' if key.type == 'string' else 'elements'} or " * bool(key.most_length)
+    unit = "bytes" if key.type == "string" else "elements"
+    elements = f"{key.most_length:,} {unit} or " * bool(key.most_length)
     return f"past {elements}{units.size(key.most_bytes)} of memory"
 
 

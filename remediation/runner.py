@@ -13,7 +13,7 @@ from keywatch.jobs.models import Job
 from keywatch.jobs.queue import REMEDIES, JobKind
 from keywatch.servers.errors import Refused
 from keywatch.servers.pacing import PACES, Work
-from remediation import aftermath, authority, reach, workflow
+from remediation import aftermath, authority, cooling, reach, workflow
 from remediation.actions.base import Rest
 from remediation.journal import DatabaseJournal, Superseded
 from remediation.models import Remediation, State, contents
@@ -62,14 +62,16 @@ class Slice:
         request = self.request
         try:
             if authority.has_moved(request):
-                return self._end(authority.ADDRESS_CHANGED, State.FAILED)
-            if request.ending:
-                return self._wind_down()
-            if not request.undoing_from and (cause := authority.lapse(request)):
+                self._end(authority.ADDRESS_CHANGED, State.FAILED)
+            elif request.ending:
+                self._wind_down()
+            elif not request.undoing_from and (cause := authority.lapse(request)):
                 return self._stop(State.PENDING, cause)
-            if cause := authority.hold(request):
+            elif cause := authority.hold(request):
                 raise NotNow(cause, HOLD_SECONDS)
-            return self._work()
+            else:
+                self._work()
+            return None
         except Interrupted:
             return 0
         except NotNow as delay:
@@ -132,7 +134,7 @@ class Slice:
 
     def _rest(self, rest: Rest) -> None:
         request = self.request
-        ends_at = timezone.now() + timedelta(seconds=rest.seconds) if rest.state == State.ACTIVE else None
+        ends_at = timezone.now() + timedelta(seconds=rest.seconds) if rest.state == "active" else None
         with locked(request), self.journal.writing():
             # Whoever paused or cancelled at the last moment has the last word.
             if request.state == State.RUNNING and not request.ending:
@@ -143,6 +145,8 @@ class Slice:
                     "tally": contents.tally(request),
                 }
                 change(request, None, rest.state, rest.sentence, **fields)
+                if self.remedy.cools:
+                    cooling.watch_afterwards(request)
 
     def _note_own_reads(self) -> None:
         """The keys are about to be measured again, which an older server counts as a use."""

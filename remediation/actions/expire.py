@@ -166,7 +166,8 @@ def _read_expiries(run: Run, node: Node, names: list[bytes]) -> tuple[int, np.nd
 
 
 def _send(run: Run, node: Node, planned: Round, source: bytes, doing: str, *options: Argument) -> None:
-    names, old, new = run.current_page.names_at(planned.indexes), *planned.table[:, [OLD, NEW]].T.tolist()
+    names = run.current_page.names_at(planned.indexes)
+    old, new = planned.table[:, OLD].tolist(), planned.table[:, NEW].tolist()
 
     def ask(some: slice) -> bytes:
         arguments = (*options, *names[some], *old[some], *new[some])

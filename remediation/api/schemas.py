@@ -28,7 +28,7 @@ class Strict(BaseModel):
 
 
 class Filters(Strict):
-    type: Annotated[str, AfterValidator(str.lower)] = Field("", pattern=r"^[\w-]{0,40}$")
+    type: Annotated[str, AfterValidator(str.lower)] = Field(default="", pattern=r"^[\w-]{0,40}$")
     min_bytes: Size = 0
     max_bytes: Size = 0
     min_idle: Duration = 0
@@ -44,7 +44,7 @@ class RequestIn(Strict):
     key_base64: str | None = None
     keys: list[str] = []
     keys_base64: list[str] = []
-    findings: list[Id] = Field([], max_length=MOST_NAMED_KEYS)
+    findings: list[Id] = Field(default=[], max_length=MOST_NAMED_KEYS)
     pattern: str = ""
     filters: Filters = Filters()
     action: str
@@ -56,10 +56,12 @@ class RequestIn(Strict):
         instance = find(request, Instance.objects.all(), self.instance)
         one = name_from(self.key, self.key_base64)
         keys = [*([] if one is None else [one]), *map(_parse, self.keys), *map(_decode, self.keys_base64)]
-        chosen = list(instance.findings.filter(pk__in=self.findings, kind=Finding.Kind.BIG_KEY))
+        chosen = list(
+            instance.findings.filter(pk__in=self.findings, kind__in=[Finding.Kind.BIG_KEY, Finding.Kind.HOT_KEY])
+        )
         databases = {finding.db for finding in chosen} | ({self.db} - {None})
         if len(chosen) < len(set(self.findings)) or len(databases) > 1:
-            raise Refusal("The findings must be big keys in one database of this instance.")
+            raise Refusal("The findings must be big keys, or hot ones, in one database of this instance.")
         keys += [bytes(finding.key) for finding in chosen]
         filters, db = Criteria(**self.filters.model_dump()), next(iter(databases), None)
         pattern = _parse(self.pattern)
@@ -67,8 +69,8 @@ class RequestIn(Strict):
 
 
 class ApproveIn(Strict):
-    plan_digest: str = Field("", description="If given, the approval counts only for this very plan.")
-    confirm: str = Field("", description="The instance's name, where the policy asks for it.")
+    plan_digest: str = Field(default="", description="If given, the approval counts only for this very plan.")
+    confirm: str = Field(default="", description="The instance's name, where the policy asks for it.")
 
 
 class TextIn(Schema):
@@ -80,9 +82,9 @@ class CommentIn(Strict):
 
 
 class UndoIn(Strict):
-    name: str | None = Field(None, description="Restore the one key under this name.")
+    name: str | None = Field(default=None, description="Restore the one key under this name.")
     name_base64: str | None = None
-    suffix: str = Field("", description="Restore every key with this added to its name.")
+    suffix: str = Field(default="", description="Restore every key with this added to its name.")
 
 
 class KeyOut(Schema):

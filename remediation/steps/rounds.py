@@ -107,6 +107,5 @@ def match(run: Run, node: Node, names: list[bytes], criteria: Criteria, *, on_re
 
 def used_on_replicas(run: Run, node: Node, names: list[bytes]) -> NDArray[np.bool_]:
     idle = Criteria(min_idle=run.scope.filters.min_idle)
-    return (
-        as_outcomes(match(run, node, names, idle, on_replicas=True) if idle else bytes(len(names))) == Outcome.UNMATCHED
-    )
+    verdicts = match(run, node, names, idle, on_replicas=True) if idle else bytes(len(names))
+    return np.isin(as_outcomes(verdicts), Outcome.UNMATCHED)

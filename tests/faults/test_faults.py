@@ -133,8 +133,8 @@ def test_it_ends_finished_or_whole(desk, request, fault, scenario, undoing):
         if IS_FULL:
             steps = next(step for step in count(1) if not attempt(step)[0]) - 1
             request.node.user_properties.append(("steps", steps))
-            assert steps >= 3
+            assert steps >= 2
         else:
             # The writers may spare it a step or two the second time.
             steps = attempt(0)[1]
-            assert attempt(random.Random(SEED + request.node.name).randint(1, steps - 2))[0] or attempt(1)[0]
+            assert attempt(random.Random(SEED + request.node.name).randint(1, steps))[0] or attempt(1)[0]

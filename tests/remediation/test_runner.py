@@ -124,7 +124,8 @@ def test_every_remedy_works_with_the_least_privilege_account(desk, start, flavou
         assert desk.undo(request).state == "undone", request.status
     assert desk.fix("unlink", pattern="*", backup=False).state == "succeeded"
     denied = {entry["object"] for server in group.servers for entry in server.client.acl_log(1000)}
-    assert denied == set()
+    # 6.2 has no CLIENT NO-TOUCH, and logs the attempt as a denial.
+    assert denied == ({"client"} if flavour == "redis-6" else set())
 
 
 def test_the_least_privilege_account_works_in_a_cluster_and_cannot_flush(desk, start):
