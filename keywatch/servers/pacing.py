@@ -21,7 +21,7 @@ class Pace:
     batch_seconds: float
 
 
-GENTLE = Pace(share=0.08, batch_seconds=0.0004)
+GENTLE = Pace(share=0.12, batch_seconds=0.0003)
 FULL = Pace(share=1, batch_seconds=0.002)
 PACES = {"gentle": GENTLE, "full": FULL}
 
@@ -117,8 +117,8 @@ class Governor:
         """Book a batch's time. A negative amount corrects an earlier estimate."""
         share = self._verdict.share or MINIMUM_SHARE
         if share < 1:
-            # Sleeping overshoots, so up to one batch's worth of lateness may be made up.
-            earliest = time.monotonic() - self.pace.batch_seconds / share
+            # Sleeping overshoots, so some lateness may be made up, though never by two batches back to back.
+            earliest = time.monotonic() - self.pace.batch_seconds / share / 2
             self._ready_at = max(self._ready_at, earliest) + server_seconds / share
 
     def rest_seconds(self) -> float:

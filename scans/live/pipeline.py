@@ -43,7 +43,7 @@ class Pipeline:
         self._bracket = _TIME if has_clock else b""
         self._ready: deque[tuple[Errand, Batch]] = deque()
         self._sent: deque[_Sent] = deque()
-        self._best_round_trip = float("inf")
+        self.best_round_trip = float("inf")
 
     @property
     def is_idle(self) -> bool:
@@ -72,7 +72,7 @@ class Pipeline:
             # Without the server's clock, a batch can be timed only when it is alone.
             return bool(self._bracket) or not self._sent
         pace = self._governor.pace
-        return len(self._sent) < LEAST_IN_FLIGHT + min(self._best_round_trip, 0.2) * pace.share / pace.batch_seconds * 2
+        return len(self._sent) < LEAST_IN_FLIGHT + min(self.best_round_trip, 0.2) * pace.share / pace.batch_seconds * 2
 
     def _replies_to(self, batch: Batch) -> int:
         return batch.replies + 2 * bool(self._bracket)
@@ -86,8 +86,8 @@ class Pipeline:
     def _receive(self, sent: _Sent) -> None:
         replies = self._connection.receive(self._replies_to(sent.batch))
         round_trip = time.monotonic() - sent.at
-        self._best_round_trip = min(self._best_round_trip, round_trip)
-        seconds = round_trip - self._best_round_trip
+        self.best_round_trip = min(self.best_round_trip, round_trip)
+        seconds = round_trip - self.best_round_trip
         if self._bracket:
             before, after = replies.pop(0), replies.pop()
             if isinstance(before, list) and isinstance(after, list):

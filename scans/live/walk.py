@@ -28,8 +28,10 @@ _SIZING = b"*5\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n$%%d\r\n%%b\r\n$7\r\nSAMPLES\r\
     _SAMPLES,
 )
 _DESCRIBING = b"*2\r\n$4\r\nTYPE\r\n$%d\r\n%b\r\n*2\r\n$4\r\nPTTL\r\n$%d\r\n%b\r\n"
-# NumPy pays off on thousands of keys at a time.
-ANALYSIS_BATCH = 4000
+# NumPy pays off on thousands of keys at a time. A gentle scan keeps its own bursts short too, since
+# it may share a CPU with the server.
+ANALYSIS_BATCH, GENTLE_ANALYSIS_BATCH = 4000, 400
+LONGEST_LISTING_SECONDS = 0.002
 MOST_WAITING_NAME_BYTES = 16 * 1024**2
 
 
@@ -66,12 +68,21 @@ class Sizes:
     """Batch sizes, kept from one database to the next."""
 
     def __init__(self, pace: Pace) -> None:
-        seconds = pace.batch_seconds
+        self.pace, seconds = pace, pace.batch_seconds
+        self.analysis = ANALYSIS_BATCH if pace.share == 1 else GENTLE_ANALYSIS_BATCH
         self.listing = BatchSize(seconds, first=64, least=32)
         self.sizing = BatchSize(seconds, first=32, least=4, most=4000)
         self.describing = BatchSize(seconds, first=32, least=8, most=2000)
         self.measuring = BatchSize(seconds, first=8, most=1000)
         self.following_up = BatchSize(seconds)
+
+    def allow_for(self, round_trip: float) -> None:
+        """Each SCAN waits for the one before, so over a long link a page must list a round trip's work.
+
+        Listing is about half of that work.
+        """
+        needed = min(round_trip * self.pace.share / 2, LONGEST_LISTING_SECONDS)
+        self.listing.seconds = max(self.pace.batch_seconds, needed)
 
 
 @dataclass
@@ -110,7 +121,7 @@ class Walk:
                 self.pipeline.start(self._list(), first=True)
             if self.pipeline.wants_errand and (errand := self._next_errand(hurry=not (listing or self._is_listing))):
                 self.pipeline.start(errand)
-            if len(self._sized) + len(self._measured) >= ANALYSIS_BATCH:
+            if len(self._sized) + len(self._measured) >= self.sizes.analysis:
                 self._analyse()
             if not self.pipeline.is_idle:
                 self.pipeline.step()
@@ -142,6 +153,7 @@ class Walk:
         self.cursor, self.finished, self._is_listing = cursor.decode(), cursor == b"0", False
         self.visited += count if self.match else len(names)
         (self._candidates if self.floor is None else self._listed).extend(names)
+        self.sizes.allow_for(self.pipeline.best_round_trip)
         # Enough names to keep the server busy while the next page is on its way.
         name_bytes = sum(map(len, names[:16])) / 16 + 1
         self._page_limit = int(min(2 * count + ANALYSIS_BATCH, MOST_WAITING_NAME_BYTES / name_bytes))
