@@ -13,7 +13,7 @@ from keywatch.jobs.lease import Lease
 from keywatch.jobs.models import Job
 from keywatch.jobs.queue import REMEDIES, JobKind
 from keywatch.servers.pacing import PACES
-from remediation import claims, reach, standing, vault
+from remediation import claims, cooling, reach, standing, vault
 from remediation.journal import DatabaseJournal, Superseded
 from remediation.models import KeyPage, Policy, Remediation, State, contents
 from remediation.models.policy import matcher
@@ -38,6 +38,8 @@ def plan_named(request: Remediation, link: Link, earlier: Sequence[Shown] = (), 
     shown, current = [], []
     for index, name in enumerate(map(keynames.parse, request.keys)):
         found = None if index in settled else evidence.observe(link.node_of(name), name, own_reads)
+        if not found and request.remedy.cools:
+            found = Shown(keynames.show(name), "none", 0, None, None, evidence.Use(), started)
         if not found and not earlier:
             raise Failure(f"There is no key {keynames.show(name, 80)} in database {request.db} of {request.instance}.")
         shown.append(found or earlier[index])
@@ -146,12 +148,13 @@ def _plan(
 ) -> Plan:
     if request.remedy.backs_up:
         vault.check_room(byte_count)
+    traffic = cooling.examine(request) if request.remedy.cools else []
     return {
         "shown": [asdict(key) for key in shown],
         "key_count": key_count,
         "bytes": byte_count,
         "estimated": False,
-        "warnings": [*request.remedy.examine(link, examined), *link.topology.gaps],
+        "warnings": [*traffic, *request.remedy.examine(link, examined), *link.topology.gaps],
         "address_digest": request.instance.address_digest,
         "planned_at": timezone.now(),
     }

@@ -17,6 +17,8 @@ REMEDIATING = (
     # The remedies.
     "rename persist unlink hdel srem ltrim zremrangebyrank xtrim pexpireat "
     "config|set config|rewrite client|kill "
+    # Rules for hot keys.
+    "hset hget "
     # Trimming into a tombstone, and undo.
     "renamenx restore set append hset hpexpireat sadd lpush rpush zadd xadd xsetid xclaim xnack "
     "xgroup|create xgroup|createconsumer xgroup|setid"

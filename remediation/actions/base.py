@@ -46,6 +46,8 @@ class Action(BaseModel):
     types: ClassVar[Sequence[str]] = ()
     takes_keys: ClassVar[bool] = False
     takes_patterns: ClassVar[bool] = False
+    # Whether it is for hot keys. Such a key need not exist.
+    cools: ClassVar[bool] = False
     # The name of the server finding that it resolves.
     resolves: ClassVar[bytes] = b""
 

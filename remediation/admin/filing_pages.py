@@ -15,7 +15,7 @@ from keywatch.access.models import Role
 from keywatch.access.permissions import user_of, visible
 from keywatch.pages import TeamAdmin, posted, route
 from keywatch.refusals import Refusal
-from remediation import filing
+from remediation import cooling, filing
 from remediation.actions import catalogue
 from remediation.actions.base import Action
 from remediation.admin.forms import RequestForm, attempt
@@ -34,6 +34,8 @@ def actions_for(findings: list[Finding]) -> list[type[Action]]:
     """The remedies that suit all of these findings."""
 
     def suits(action: type[Action], finding: Finding) -> bool:
+        if finding.kind == Finding.Kind.HOT_KEY or action.cools:
+            return finding.kind == Finding.Kind.HOT_KEY and cooling.suits(action, finding)
         if finding.kind == Finding.Kind.BIG_KEY:
             return action.takes_keys and (not action.types or finding.type in action.types)
         if finding.kind == Finding.Kind.PATTERN:

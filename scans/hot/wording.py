@@ -48,16 +48,16 @@ def explain(key: HotKey) -> list[str]:
     return sentences
 
 
-def is_written_often(key: HotKey) -> bool:
+def is_written_often(reads: float, writes: float) -> bool:
     """More than once a second, and in more than one call of a hundred."""
-    return (key.writes_per_second or 0) > max(1, (key.reads_per_second or 0) / 100)
+    return writes > max(1, reads / 100)
 
 
 def advise(key: HotKey) -> list[str]:
     advice = []
     if key.missing:
         advice.append("Store a placeholder with a short TTL, or cache the miss in the application.")
-    if is_written_often(key):
+    if is_written_often((key.reads_per_second or 0) + key.absorbed_per_second, key.writes_per_second or 0):
         advice.append(
             f"It is written {key.writes_per_second:,.0f} times a second, so a cached value would nearly always be out "
             "of date. Split it instead: stock buckets for a counter, shards for a hash."

@@ -101,9 +101,11 @@ def of_what_if(result: WhatIf) -> Figure:
     )
 
 
-def before_and_after(instance: Instance, node: str, moment: datetime) -> tuple[Figure | None, str]:
+def before_and_after(
+    instance: Instance, node: str, moment: datetime, until: datetime | None
+) -> tuple[Figure | None, str]:
     """A node's load around a change, from the minute poll and from watches, and a sentence that compares them."""
-    span, change = (moment - AROUND, moment + AROUND), moment.timestamp()
+    span, change = (moment - AROUND, min(moment + AROUND, until or timezone.now())), moment.timestamp()
     samples = LoadSample.objects.filter(node__instance=instance, node__address=node, at__range=span, ops__isnull=False)
     # Each point is when its period began and ended, and its calls a second.
     points = [(each.at.timestamp() - each.seconds, each.at.timestamp(), each.ops or 0) for each in samples]

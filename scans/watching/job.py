@@ -53,7 +53,7 @@ def _run(lease: Lease) -> None:
     """After a worker's death it starts again: what was hot a while ago is not what was asked."""
     watch = _unfinished(lease.job.subject_id).first()
     if watch is None:
-        return None
+        return
     instance, began = watch.instance, time.monotonic()
     settings = HotSettings.of(instance)
     marks = settings.lfu_marks.get("nodes", {}) if settings.lfu_marks.get("version") == MARKS_FORMAT else {}

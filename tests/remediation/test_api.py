@@ -166,5 +166,6 @@ def test_rules_are_managed_through_the_api(desk, body, cast, call):
 
 def test_actions_and_calls_are_described(cast, call, client):
     names = [action["name"] for action in call(cast.viewer, "actions").json()["items"]]
-    assert names == ["unlink", "gradual_delete", "trim", "expire", "enable_lazyfree"]
+    assert names[:5] == ["unlink", "gradual_delete", "trim", "expire", "enable_lazyfree"]
+    assert {"cache_locally", "spread_copies", "rate_limit"} <= set(names)
     assert "/api/v1/remediations/{pk}/approve" in client.get("/api/v1/openapi.json").json()["paths"]
