@@ -6,6 +6,7 @@ import socket
 import sys
 from contextlib import suppress
 
+from lab.flash_sale import flash_sale
 from lab.keyspaces import load, shop
 from lab.processes import free_port
 from lab.servers import Server
@@ -30,12 +31,14 @@ def main(port: int) -> None:
             request = {"instance": instance, "db": 0, "key": "campaign:spring-sale:recipients", "reason": reason}
             site.api(dba, "remediations", {**request, "action": "unlink"})
 
-            print(f"\nKeywatch is at {site.url}/\n")
-            for role, password in passwords.items():
-                print(f"  {role:<9} {password}")
-            print("\nLog in as dba to see the big keys, or as approver to decide on the waiting request.")
-            print(f"The shop's Redis is {redis.url}\nCtrl-C stops it all.", flush=True)
-            site.process.wait()
+            print("Starting a flash sale…", flush=True)
+            with flash_sale(redis, site, instance, admin):
+                print(f"\nKeywatch is at {site.url}/\n")
+                for role, password in passwords.items():
+                    print(f"  {role:<9} {password}")
+                print("\nLog in as dba to see the big and hot keys, or as approver to decide on the waiting requests.")
+                print(f"The shop's Redis is {redis.url}\nCtrl-C stops it all.", flush=True)
+                site.process.wait()
 
 
 def _usual_or_free_port() -> int:

@@ -101,10 +101,15 @@ def _patterns(instance: Instance, patterns: list[dict[str, Any]]) -> Figure:
         "hoverinfo": "text",
         "customdata": links,
         "textfont": {"color": "#fff", "size": 13},
-        "marker": {"cornerradius": 4, "pad": dict.fromkeys("tlrb", 0), "line": {"color": "var(--card-bg)", "width": 2}},
+        "marker": {
+            "colors": [f"var(--series-{1 + place % 8})" for place in range(len(rows))],
+            "cornerradius": 4,
+            "pad": dict.fromkeys("tlrb", 0),
+            "line": {"color": "var(--card-bg)", "width": 2},
+        },
         "pathbar": {"visible": False},
     }
-    return figure(tiles, height=340, margin=dict.fromkeys("tlrb", 0))
+    return figure(tiles, height=340, margin=dict.fromkeys("tlrb", 0), uniformtext={"minsize": 11, "mode": "hide"})
 
 
 def _biggest(biggest: Sequence[Observation]) -> Figure:
@@ -160,7 +165,7 @@ def _ttls(instance: Instance, ttls: list[dict[str, Any]]) -> Figure:
 
 def _skew(skew: dict[str, Any]) -> dict[str, Figure | None]:
     nodes = skew["nodes"]
-    names, height = [_short(node["node"]) for node in nodes], max(150, 24 * len(nodes))
+    names, height = [_short(node["node"]) for node in nodes], 16 + 24 * max(len(nodes), 5)
 
     def per_node(measure: str, show: Any) -> Figure | None:
         values = [node[measure] for node in nodes]

@@ -42,7 +42,7 @@ class InstanceChanges(Schema):
     quiet_hours: str | None = None
     time_zone: str | None = None
     string_bytes: int | str | None = None
-    elements: int | str | None = None
+    collection_length: int | str | None = None
     memory_bytes: int | str | None = None
     pattern_keys: int | str | None = None
 

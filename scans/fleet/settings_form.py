@@ -9,14 +9,14 @@ from keywatch.fields import CountField, SizeField, parsed
 from scans import schedules
 
 _POSITIVE = [MinValueValidator(1)]
-LIMIT_FIELDS = ["string_bytes", "elements", "memory_bytes"]
+LIMIT_FIELDS = ["string_bytes", "collection_length", "memory_bytes"]
 THRESHOLD_FIELDS = [*LIMIT_FIELDS, "pattern_keys"]
 SCHEDULE_FIELDS = ["schedule", "quiet_hours", "time_zone"]
 
 
 class LimitsForm(forms.ModelForm):
     string_bytes = SizeField(label="Big string", required=False, validators=_POSITIVE, help_text="By default 10 KiB.")
-    elements = CountField(
+    collection_length = CountField(
         label="Big collection", required=False, validators=_POSITIVE, help_text="By default 5,000 elements."
     )
     memory_bytes = SizeField(label="Big in memory", required=False, validators=_POSITIVE, help_text="By default 5 MiB.")

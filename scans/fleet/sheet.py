@@ -31,13 +31,13 @@ COLUMNS = {
     "quiet_hours": "",
     "time_zone": "tz",
     "string_bytes": "bigstring",
-    "elements": "bigcollection",
+    "collection_length": "bigcollection elements",
     "memory_bytes": "biginmemory",
     "pattern_keys": "crowdedpattern",
 }
 _FIELD_OF = {word: name for name, others in COLUMNS.items() for word in (name.replace("_", ""), *others.split())}
 _SWITCHES = ("use_tls", "allow_remediation")
-_WHOLE_NUMBERS = ("port", "db", "elements", "pattern_keys")
+_WHOLE_NUMBERS = ("port", "db", "collection_length", "pattern_keys")
 _YES, _NO = "yes y true t 1 1.0 on x ✓".split(), "no n false f 0 0.0 off -".split()  # noqa: SIM905
 
 

@@ -116,7 +116,6 @@ class ShardScan:
             return False
         if state.slots:
             self._check_slots(primary)
-            state.load = read_load(primary or watched[0])
         return True
 
     def _connect(self, shard: Shard) -> Reader:
@@ -145,6 +144,8 @@ class ShardScan:
         state.expected = sum(keys for _, keys in state.databases)
         state.sizes_estimated = capabilities["MEMORY USAGE"] != "works"
         if state.slots and primary:
+            # Before the scan's own commands count in it.
+            state.load = read_load(primary)
             state.primary, state.epoch = str(primary.address), own_view(primary).epoch
             self._check_slots(primary)
         if state.sizes_estimated:

@@ -165,6 +165,7 @@ class Walk:
             names, sizes = list(compress(names, found)), list(compress(sizes, found))
         self._sized += names
         self._their_sizes += sizes
+        # A key's size includes its name, so this bounds the names that wait.
         if sum(sizes) > MOST_WAITING_NAME_BYTES:
             self._analyse()
 

@@ -6,7 +6,8 @@ DEFAULT_ENVIRONMENT = "production"
 
 class KeyLimits(models.Model):
     string_bytes = models.PositiveBigIntegerField("big string", null=True, blank=True)
-    elements = models.PositiveBigIntegerField("big collection", null=True, blank=True)
+    # Not `elements`: a form field of that name hides `form.elements` from the admin's scripts.
+    collection_length = models.PositiveBigIntegerField("big collection", null=True, blank=True)
     memory_bytes = models.PositiveBigIntegerField("big in memory", null=True, blank=True)
 
     class Meta:

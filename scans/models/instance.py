@@ -1,5 +1,5 @@
 import hashlib
-from dataclasses import fields, replace
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
@@ -172,5 +172,5 @@ class ThresholdRule(KeyLimits):
 
 
 def _overlay(limits: Limits, own: KeyLimits) -> Limits:
-    values = {field.name: getattr(own, field.name) for field in fields(limits)}
+    values = {"string_bytes": own.string_bytes, "elements": own.collection_length, "memory_bytes": own.memory_bytes}
     return replace(limits, **{name: value for name, value in values.items() if value is not None})

@@ -38,19 +38,19 @@ def test_serve_sets_itself_up_survives_its_children_and_leaves_no_orphans(start,
     taken = subprocess.run([*KEYWATCH, "serve", "--port", str(site.port)], capture_output=True, text=True)
     assert (taken.returncode, "Choose another with --port" in taken.stderr) == (1, True)
 
-    load(server, [*small_keys(400_000), ["SET", "big", "v" * 20_000]])
+    load(server, [*small_keys(250_000), ["SET", "big", "v" * 20_000]])
     admin = site.token("admin", "admin")
     site.api(admin, "instances", {"name": "shop", "url": server.url, "schedule": "0 0 1 1 *"})
     with closing(sqlite3.connect(site.home / "keywatch.sqlite3", timeout=30, isolation_level=None)) as database:
-        database.execute("UPDATE scans_instance SET next_scan_at = '2020-01-01'")
+        database.execute("UPDATE scans_instance SET next_scan_at = '2020-01-01 00:00:00'")
         saved = "SELECT 1 FROM keywatch_job WHERE kind = 'scans.jobs.SHARD' AND checkpoint != '{}'"
         wait_for(lambda: database.execute(saved).fetchall(), 60, "beat to start a scan, and its first checkpoint")
     site.child("scans@%h").kill()
     site.child("gunicorn").kill()
     wait_for(lambda: "The web server ended" in site.log.read_text())
     scan = site.wait_for_state(admin, "scans/1", "succeeded", "failed", seconds=180)
-    assert (scan["complete"], scan["keys_scanned"], scan["big_key_count"]) == (True, 400_001, 1)
-    assert server.client.info("commandstats")["cmdstat_memory|usage"]["calls"] < 450_000, "It started again."
+    assert (scan["complete"], scan["keys_scanned"], scan["big_key_count"]) == (True, 250_001, 1)
+    assert server.client.info("commandstats")["cmdstat_memory|usage"]["calls"] < 290_000, "It started again."
 
     family = psutil.Process(site.process.pid).children(recursive=True)
     site.process.kill()

@@ -79,17 +79,22 @@ def test_import_previews_by_row_then_updates_without_duplicating(cast, browse, s
 
 
 def test_instances_are_edited_together_or_not_at_all(cast, browse, register, server):
-    instances = [register(server, name, elements=10) for name in "ab"]
+    instances = [register(server, name, collection_length=10) for name in "ab"]
     staging = Environment.objects.create(name="staging")
     shared = Credential.objects.create(team=Team.named(), name="fleet")
     action = {"action": "edit_all", "index": 0, "_selected_action": [each.pk for each in instances], "apply": ""}
-    changes = {"environment": staging.pk, "scan_credential": shared.pk, "elements": "inherit", "quiet_hours": "9am-5pm"}
+    changes = {
+        "environment": staging.pk,
+        "scan_credential": shared.pk,
+        "collection_length": "inherit",
+        "quiet_hours": "9am-5pm",
+    }
 
     refused = browse(cast.admin).post("/admin/scans/instance/", {**action, **changes, "time_zone": "Mars"})
     assert "Nothing was changed" in refused.text
     browse(cast.requester).post("/admin/scans/instance/", {**action, **changes})
     assert not staging.instance_set.exists()
     browse(cast.admin).post("/admin/scans/instance/", {**action, **changes})
-    assert set(staging.instance_set.values_list("name", "scan_credential", "elements", "quiet_hours")) == {
+    assert set(staging.instance_set.values_list("name", "scan_credential", "collection_length", "quiet_hours")) == {
         (name, shared.pk, None, "09:00-17:00") for name in "ab"
     }

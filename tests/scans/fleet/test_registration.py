@@ -47,11 +47,17 @@ def test_a_password_is_stored_encrypted_and_never_comes_back(cast, call, browse,
 
 
 def test_a_server_can_be_given_by_fields_on_the_page(cast, browse, locked):
-    fields = page_fields(host=" 127.0.0.1 ", port=locked.port, password=PASSWORD, memory_bytes="10mb", elements="1,000")
+    fields = page_fields(
+        host=" 127.0.0.1 ", port=locked.port, password=PASSWORD, memory_bytes="10mb", collection_length="1,000"
+    )
     response = browse(cast.admin).post("/admin/scans/instance/add/", fields)
     instance = Instance.objects.get()
     assert response.url == instance.get_absolute_url()
-    assert (instance.memory_bytes, instance.elements, instance.survey["kind"]) == (10 * 1024**2, 1000, "standalone")
+    assert (instance.memory_bytes, instance.collection_length, instance.survey["kind"]) == (
+        10 * 1024**2,
+        1000,
+        "standalone",
+    )
 
 
 def test_a_failed_connection_names_its_cause(cast, call, locked, start, tmp_path):
@@ -128,8 +134,10 @@ def test_only_an_admin_of_the_team_manages_its_instances(cast, call, browse, reg
 
 
 def test_settings_come_from_the_environment_unless_the_instance_has_its_own(register, server):
-    Environment.objects.filter(pk=Environment.default().pk).update(elements=100, string_bytes=7, schedule="0 3 * * *")
-    instance = register(server, elements=200, time_zone="Asia/Kolkata")
+    Environment.objects.filter(pk=Environment.default().pk).update(
+        collection_length=100, string_bytes=7, schedule="0 3 * * *"
+    )
+    instance = register(server, collection_length=200, time_zone="Asia/Kolkata")
     limits = instance.thresholds().limits
     assert (limits.elements, limits.string_bytes, limits.memory_bytes) == (200, 7, 5 * 1024**2)
     assert instance.next_scheduled_scan().isoformat().endswith("T03:00:00+05:30")
