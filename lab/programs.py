@@ -1,7 +1,7 @@
 """Find the programs that the lab runs, and install those that are missing.
 
 `python -m lab.programs demo` makes sure of one Redis. `python -m lab.programs tests` adds the other Redis and
-Valkey versions, PostgreSQL and Chromium, as far as this machine allows.
+Valkey versions, PostgreSQL, an S3 server and Chromium, as far as this machine allows.
 """
 
 import os
@@ -36,6 +36,10 @@ def postgres_folder() -> Path | None:
 
 def chromium() -> str | None:
     return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+def s3_program() -> str | None:
+    return shutil.which("weed", path=TOOLS / "s3/bin") or shutil.which("weed")
 
 
 def _from_conda(folder: str, package: str) -> bool:
@@ -93,6 +97,8 @@ def main(purpose: str) -> None:
                 print(f"Tests of {flavour} will be skipped. Install micromamba to run them.")
         if not (postgres_folder() or _from_apt("postgresql") or _from_conda("postgres", "postgresql")):
             print("PostgreSQL tests will be skipped. Install the package postgresql to run them.")
+        if not (s3_program() or _from_conda("s3", "seaweedfs")):
+            print("S3 tests will be skipped. Install micromamba to run them.")
         if not (chromium() or _from_apt("chromium")):
             print("Browser tests will be skipped. Install the package chromium to run them.")
     if not (redis_program() or _from_conda("redis-8", SERVER_PACKAGES["redis-8"]) or _unpack_debian_redis()):

@@ -1,10 +1,12 @@
 """Turn a scan's report into findings. A scan resolves only what it could have seen."""
 
+from datetime import datetime
 from typing import Any
 
 from django.utils import timezone
 
 from keywatch import keynames
+from keywatch.servers.measure import LENGTH_COMMANDS
 from scans import findings
 from scans.analysis import cost
 from scans.analysis.report import Report
@@ -13,6 +15,7 @@ from scans.models import Finding, Scan
 from scans.monitoring.audit import after_scan
 
 LONGEST_LABEL = 300
+MOST_NEWER_SCANS = 20
 
 
 def store_findings(scan: Scan, report: Report) -> None:
@@ -30,7 +33,7 @@ def store_findings(scan: Scan, report: Report) -> None:
             length=key.state.length,
             encoding=key.state.encoding,
             ttl_ms=key.state.ttl_ms,
-            details={"exceeds": key.exceeds},
+            details={"exceeds": key.exceeds, **(key.details or {})},
         )
         for key, pattern in zip(report.big_keys, report.big_key_patterns(), strict=True)
     ]
@@ -51,8 +54,18 @@ def conclude(scan: Scan, summary: dict[str, Any]) -> None:
         scan.refresh_from_db()
         scan.parts.all().delete()
         if scan.complete:
-            _resolve_unseen(scan, summary)
-        after_scan(scan)
+            _resolve_unseen(scan, summary, scan.snapshot_at)
+        if scan.from_files:
+            _defer_to_newer_scans(scan)
+        else:
+            after_scan(scan)
+
+
+def _defer_to_newer_scans(scan: Scan) -> None:
+    """An old snapshot may hold big keys that have gone since. They become history."""
+    complete = scan.instance.scans.filter(complete=True).alias(dated=Scan.AS_OF)
+    for newer in complete.filter(dated__gt=scan.snapshot_at).order_by("-dated")[:MOST_NEWER_SCANS]:
+        _resolve_unseen(newer, newer.report, newer.as_of)
 
 
 def _crowded(row: dict[str, Any], report: Report) -> Finding:
@@ -71,19 +84,23 @@ def _crowded(row: dict[str, Any], report: Report) -> Finding:
     )
 
 
-def _resolve_unseen(scan: Scan, summary: dict[str, Any]) -> None:
-    unseen = scan.instance.findings.filter(state=Finding.State.OPEN, last_seen_at__lt=scan.started_at)
+def _resolve_unseen(scan: Scan, summary: dict[str, Any], at: datetime | None) -> None:
+    unseen = scan.instance.findings.filter(state=Finding.State.OPEN, last_seen_at__lt=scan.as_of)
     if not (scan.is_partial or summary["patterns_cut"]):
-        findings.resolve(unseen.filter(kind=Finding.Kind.PATTERN))
+        findings.resolve(unseen.filter(kind=Finding.Kind.PATTERN), at)
     if summary["big_keys_cut"]:
         return
     keys = unseen.filter(kind=Finding.Kind.BIG_KEY, **({} if scan.db is None else {"db": scan.db}))
     glob = compile_glob(keynames.parse(scan.match) if scan.match else b"*")
     gone = [
         pk
-        for pk, name, details in keys.values_list("pk", "key", "details").iterator()
-        # Lengths alone cannot show that a key has stopped being big in memory.
-        if glob.match(name) and not (summary["sizes_estimated"] and "memory" in details["exceeds"])
+        for pk, name, type_name, details in keys.values_list("pk", "key", "type", "details").iterator()
+        if glob.match(name) and ("memory" not in details["exceeds"] or _can_size(scan, summary, type_name))
     ]
     for start in range(0, len(gone), findings.BATCH):
-        findings.resolve(Finding.objects.filter(pk__in=gone[start : start + findings.BATCH]))
+        findings.resolve(Finding.objects.filter(pk__in=gone[start : start + findings.BATCH]), at)
+
+
+def _can_size(scan: Scan, summary: dict[str, Any], type_name: str) -> bool:
+    """Lengths alone cannot show that a key has stopped being big in memory. Nor can a module's bytes in a file."""
+    return type_name in LENGTH_COMMANDS if scan.from_files else not summary["sizes_estimated"]

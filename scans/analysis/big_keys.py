@@ -15,6 +15,8 @@ class BigKey(NamedTuple):
     name: bytes
     state: KeyState
     exceeds: list[str]
+    # What only a file tells: `largest_element`, and `idle_seconds` or `lfu_counter`.
+    details: dict[str, int] | None = None
 
     @property
     def read_seconds(self) -> float:
@@ -57,6 +59,7 @@ class BigKeys:
                 b64encode(key.name).decode(),
                 [getattr(key.state, name) for name in KeyState.__slots__],
                 key.exceeds,
+                key.details,
             ]
             for key in self._keys.values()
         ]
@@ -66,6 +69,6 @@ class BigKeys:
     def from_state(cls, state: dict[str, Any]) -> "BigKeys":
         big_keys = cls()
         big_keys.dropped = state["dropped"]
-        for db, name, facts, exceeds in state["keys"]:
-            big_keys.add(BigKey(db, b64decode(name), KeyState(*facts), exceeds))
+        for db, name, facts, *rest in state["keys"]:
+            big_keys.add(BigKey(db, b64decode(name), KeyState(*facts), *rest))
         return big_keys

@@ -50,11 +50,14 @@ class PatternTable:
 
     def rows_of(self, names: Sequence[bytes]) -> NDArray[np.intp]:
         """Each name's row of `totals`. Rows move at the next call."""
+        return self.rows_of_shapes(rough_shapes(names))
+
+    def rows_of_shapes(self, shapes: Sequence[bytes]) -> NDArray[np.intp]:
         if len(self.rows) > MOST_PATTERNS:
             self.tidy()
         if len(self._row_of_shape) > MOST_REMEMBERED_SHAPES:
             self._row_of_shape.clear()
-        shapes, known = rough_shapes(names), self._row_of_shape
+        known = self._row_of_shape
         rows = np.fromiter(map(known.get, shapes, repeat(-1)), np.intp, len(shapes))
         new = np.flatnonzero(rows < 0)
         new_shapes = [shapes[at] for at in new.tolist()]

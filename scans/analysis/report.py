@@ -31,6 +31,8 @@ class Report:
     sampled: bool = False
     sizes_estimated: bool = False
     big_keys: list[BigKey] = field(default_factory=list)
+    # For a report on RDB files: `saved_at`, and what only files tell.
+    snapshot: dict[str, Any] | None = None
 
     def close(self) -> None:
         """Call it once the tally has everything."""
@@ -87,6 +89,7 @@ class Report:
             "gaps": self.gaps,
             "notes": self.notes + self._cuts(),
             "sources": self.sources,
+            "snapshot": self.snapshot,
             "sampled": self.sampled,
             "sizes_estimated": self.sizes_estimated,
             "keys_scanned": tally.keys_seen,
@@ -156,4 +159,5 @@ def _big_key(key: BigKey, pattern: str) -> dict[str, Any]:
         "exceeds": key.exceeds,
         "severity": cost.key_severity(state.type, state.length, state.bytes).name.lower(),
         "pattern": pattern,
+        **(key.details or {}),
     }

@@ -6,22 +6,25 @@ Few rough shapes differ, so the slower rules of `polish` run only on those not m
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 # The start of a name says what kind of key it is.
 LONGEST_NAME = 256
 _STAR = ord("*")
+KEEP, BLANK_DIGITS, BLANK_WORD = range(3)
 
 # Each byte adds 1 to the counter of its kind, and one sum per word then holds all the counters.
 _BITS = 9
-_DIGIT, _NOT_HEX, _UPPER, _DIGIT_RUN = (1 << _BITS * place for place in range(4))
-_IS_WORD = bytes(byte >= 0x80 or chr(byte).isalnum() for byte in range(256))
+_MASK = (1 << _BITS) - 1
+DIGIT, _NOT_HEX, _UPPER, DIGIT_RUN = (1 << _BITS * place for place in range(4))
+IS_WORD = bytes(byte >= 0x80 or chr(byte).isalnum() for byte in range(256))
 _IS_DIGIT = bytes(byte in b"0123456789" for byte in range(256))
-_COUNTERS = np.array(
+COUNTERS = np.array(
     [
-        _IS_DIGIT[byte] * _DIGIT
-        + (_IS_WORD[byte] and byte not in b"0123456789abcdefABCDEF") * _NOT_HEX
+        _IS_DIGIT[byte] * DIGIT
+        + (IS_WORD[byte] and byte not in b"0123456789abcdefABCDEF") * _NOT_HEX
         + bytes([byte]).isupper() * _UPPER
         for byte in range(256)
     ],
@@ -39,27 +42,31 @@ _BINARY = re.compile("[^:|/]*[\x00-\x1f\x7f\udc80-\udcff](?:.*[\x00-\x1f\x7f\udc
 _JAVA_STRING = re.compile(rb"\A\xac\xed\x00\x05t[\x00\x01].", re.S)
 
 
+def treatment(sums: Any, length: Any) -> Any:
+    """What becomes of a word, from the sum of its COUNTERS. Takes arrays, or single numbers once it is compiled."""
+    digits, not_hex = sums & _MASK, sums >> _BITS & _MASK
+    upper, digit_runs = sums >> 2 * _BITS & _MASK, sums >> 3 * _BITS & _MASK
+    is_hex = (not_hex == 0) & ((length >= 8) | (length >= 4) & (digits > 0))
+    is_random = (length >= 8) & (digit_runs > 1) | (length >= 16) & (upper * 4 > length) & (upper < length)
+    # `user123` loses its digits. One digit is part of a name, as in `v2` or `s3`.
+    return (is_hex | is_random | (digits == length)) * BLANK_WORD | (digits > 1) * BLANK_DIGITS
+
+
 def rough_shapes(names: Sequence[bytes]) -> list[bytes]:
     text = b"\n".join([b"", *names, b""])
     if text.count(b"\n") != len(names) + 1 or max(map(len, names), default=0) > LONGEST_NAME:
         text = b"\n".join([b"", *(_tamed(name) for name in names), b""])
     data = np.frombuffer(text, np.uint8)
-    is_word, is_digit = (np.frombuffer(text.translate(table), bool) for table in (_IS_WORD, _IS_DIGIT))
+    is_word, is_digit = (np.frombuffer(text.translate(table), bool) for table in (IS_WORD, _IS_DIGIT))
     # The text starts and ends between words, so runs alternate: between, word, between, ...
     edges = np.flatnonzero(is_word[1:] != is_word[:-1]) + 1
     if not len(edges):
         return text.split(b"\n")[1:-1]
-    counters = _COUNTERS.take(data)
-    counters[np.flatnonzero(is_digit[1:] > is_digit[:-1]) + 1] += _DIGIT_RUN
-    sums, length = np.add.reduceat(counters, edges[::2]), edges[1::2] - edges[::2]
-    digits, not_hex, upper, digit_runs = (sums >> _BITS * place & (1 << _BITS) - 1 for place in range(4))
-
-    is_hex = (not_hex == 0) & ((length >= 8) | (length >= 4) & (digits > 0))
-    is_random = (length >= 8) & (digit_runs > 1) | (length >= 16) & (upper * 4 > length) & (upper < length)
-    treatment = np.zeros(len(edges) + 1, np.uint8)
-    # 2 blanks the whole word, and 1 its digits: `user123`. One digit is part of a name, as in `v2` or `s3`.
-    treatment[1::2] = np.where(is_hex | is_random | (digits == length), 2, digits > 1)
-    blank = treatment.repeat(np.diff(edges, prepend=0, append=len(data))) + is_digit > 1
+    counters = COUNTERS.take(data)
+    counters[np.flatnonzero(is_digit[1:] > is_digit[:-1]) + 1] += DIGIT_RUN
+    treatments = np.zeros(len(edges) + 1, np.uint8)
+    treatments[1::2] = treatment(np.add.reduceat(counters, edges[::2]), edges[1::2] - edges[::2])
+    blank = treatments.repeat(np.diff(edges, prepend=0, append=len(data))) + is_digit >= BLANK_WORD
     kept = ~blank
     kept[1:] |= kept[:-1].copy()
     return np.where(blank, np.uint8(_STAR), data)[kept].tobytes().split(b"\n")[1:-1]

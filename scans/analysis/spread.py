@@ -37,6 +37,12 @@ class Spread:
         np.add.at(self.slot_keys, slots, 1)
         np.add.at(self.slot_bytes, slots, sizes)
 
+    def add_tags(self, tags: Sequence[bytes], keys: Sequence[int], sizes: Sequence[int]) -> None:
+        """For a source that counts slots and tags itself. The tags are distinct."""
+        self.tag_keys.update(dict(zip(tags, keys, strict=True)))
+        self.tag_bytes.update(dict(zip(tags, sizes, strict=True)))
+        self._forget_rare_tags(above=20 * MOST_TAGS)
+
     def merge(self, other: "Spread") -> None:
         self.slot_keys += other.slot_keys
         self.slot_bytes += other.slot_bytes

@@ -35,6 +35,17 @@ class Sample(NamedTuple):
     weight: int
 
 
+class Groups(NamedTuple):
+    """Columns. The keys of a group share a rough shape, a type, a power of two in size and a place in TTL_LABELS."""
+
+    shapes: Sequence[bytes]
+    types: Sequence[str]
+    powers: NDArray[Any]
+    ttl_classes: NDArray[Any]
+    keys: NDArray[np.int64]
+    bytes: NDArray[np.int64]
+
+
 class Tally:
     def __init__(self, *, in_cluster: bool = False) -> None:
         self.keys_seen = 0
@@ -60,8 +71,27 @@ class Tally:
         samples = [Sample(name, key.bytes, 1) for name, key in keys.items()]
         self.describe(db, samples, [key.type for key in keys.values()], [key.ttl_ms for key in keys.values()])
         for name, key in keys.items():
-            if exceeds := thresholds.limits_for(name).exceeded_by(key):
-                self.big_keys.add(BigKey(db, name, key, exceeds))
+            self.judge(db, name, key, thresholds)
+
+    def judge(
+        self, db: int, name: bytes, key: KeyState, thresholds: Thresholds, details: dict[str, int] | None = None
+    ) -> None:
+        """List a key if it is big. This does not count it."""
+        if exceeds := thresholds.limits_for(name).exceeded_by(key):
+            self.big_keys.add(BigKey(db, name, key, exceeds, details))
+
+    def add_groups(self, groups: Groups) -> None:
+        """Count keys of which everything is known."""
+        rows, keys, table = self.patterns.rows_of_shapes(groups.shapes), groups.keys, self.patterns
+        self.keys_seen += int(keys.sum())
+        for column in (patterns.KEYS, patterns.DESCRIBED, patterns.WITH_KNOWN_TTL):
+            table.add(rows, column, keys)
+        table.add(rows, patterns.BYTES, groups.bytes)
+        table.add(rows, patterns.WITHOUT_TTL, keys * (groups.ttl_classes == 0))
+        _add(self.counts["sizes"], groups.powers, keys)
+        _add(self.counts["size_bytes"], groups.powers, groups.bytes)
+        _add(self.counts["ttls"], groups.ttl_classes, keys)
+        self._add_types(rows, groups.types, keys, groups.bytes)
 
     def describe(self, db: int, samples: Sequence[Sample], types: Sequence[str], ttls: Sequence[int | None]) -> None:
         if not samples:
@@ -77,16 +107,11 @@ class Tally:
         if len(self.counts["expiries"]) > 2 * MOST_MINUTES:
             self.counts["expiries"] = Counter(dict(self.counts["expiries"].most_common(MOST_MINUTES)))
 
-        type_of = np.array(types)
-        for name in set(types):
-            share = weight * (type_of == name)
-            place = patterns.TYPES.index(name if name in patterns.TYPES else "other")
-            table.add(rows, patterns.FIRST_TYPE + place, share)
-            listed = name if name in self.counts["types"] or len(self.counts["types"]) < MOST_TYPES else "other"
-            self.counts["types"][listed] += share.sum().item()
-            self.counts["type_bytes"][listed] += (share * sizes).sum().item()
-        streams = [(db, names[at].hex()) for at in np.flatnonzero(type_of == "stream") if len(names[at]) <= 1024]
-        self.streams = (self.streams + streams)[:MOST_STREAMS]
+        self._add_types(rows, types, weight, weight * sizes)
+        self.add_streams(db, [name for name, type_name in zip(names, types, strict=True) if type_name == "stream"])
+
+    def add_streams(self, db: int, names: Sequence[bytes]) -> None:
+        self.streams = (self.streams + [(db, name.hex()) for name in names if len(name) <= 1024])[:MOST_STREAMS]
 
     def scale(self, factor: float) -> None:
         """Make a part of the keyspace stand for the whole."""
@@ -125,6 +150,16 @@ class Tally:
         tally.spread = state["spread"] and Spread.from_state(state["spread"])
         tally.counts = {name: Counter(dict(items)) for name, items in state["counts"].items()}
         return tally
+
+    def _add_types(self, rows: NDArray[np.intp], types: Sequence[str], keys: NDArray[Any], sizes: NDArray[Any]) -> None:
+        type_of = np.array(types)
+        for name in set(types):
+            is_of_type = type_of == name
+            place = patterns.TYPES.index(name if name in patterns.TYPES else "other")
+            self.patterns.add(rows, patterns.FIRST_TYPE + place, keys * is_of_type)
+            listed = name if name in self.counts["types"] or len(self.counts["types"]) < MOST_TYPES else "other"
+            self.counts["types"][listed] += keys[is_of_type].sum().item()
+            self.counts["type_bytes"][listed] += sizes[is_of_type].sum().item()
 
     def _count(self, names: Sequence[bytes], sizes: NDArray[np.int64]) -> NDArray[np.intp]:
         self.keys_seen += len(names)

@@ -6,6 +6,7 @@ from scans.models.inspection import Inspection
 from scans.models.instance import Instance, ThresholdRule
 from scans.models.monitoring import AuditRun, LoadSample, SlowCommand, WatchedNode
 from scans.models.scan import Scan, ScanPart
+from scans.models.snapshot import PickUp, SnapshotFile
 
 __all__ = [
     "AppReport",
@@ -19,10 +20,12 @@ __all__ = [
     "Instance",
     "LoadSample",
     "Observation",
+    "PickUp",
     "ReportToken",
     "Scan",
     "ScanPart",
     "SlowCommand",
+    "SnapshotFile",
     "ThresholdRule",
     "Watch",
     "WatchedNode",

@@ -1,8 +1,10 @@
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
 from django.conf import settings
 from django.db import models
+from django.db.models.functions import Coalesce
 from django.urls import reverse
 from django.utils import timezone
 
@@ -19,6 +21,8 @@ class Scan(models.Model):
         CANCELLED = "cancelled", "Cancelled"
 
     UNFINISHED = (State.PENDING, State.RUNNING)
+    # `as_of`, for queries.
+    AS_OF = Coalesce("snapshot_at", "started_at")
     team_path = "instance__team"
 
     instance = models.ForeignKey(Instance, models.CASCADE, related_name="scans")
@@ -29,6 +33,9 @@ class Scan(models.Model):
     match = models.CharField(max_length=500, blank=True)
     db = models.PositiveIntegerField(null=True)
     sample = models.BooleanField(default=False)
+    # It reads RDB files and not the server. It has no pace, and is dated by when they were saved.
+    from_files = models.BooleanField(default=False)
+    snapshot_at = models.DateTimeField(null=True)
     # An edit to the instance mid-scan must not mix two servers in one report.
     address_digest = models.CharField(max_length=64)
 
@@ -51,7 +58,7 @@ class Scan(models.Model):
         constraints = [
             models.UniqueConstraint(
                 fields=["instance"],
-                condition=models.Q(state__in=["pending", "running"]),
+                condition=models.Q(state__in=["pending", "running"], from_files=False),
                 name="one_scan_at_a_time",
             )
         ]
@@ -65,6 +72,11 @@ class Scan(models.Model):
     @property
     def is_unfinished(self) -> bool:
         return self.state in self.UNFINISHED
+
+    @property
+    def as_of(self) -> datetime | None:
+        """What it found was true at this time or later."""
+        return self.snapshot_at or self.started_at
 
     @property
     def priority(self) -> int:
@@ -108,7 +120,7 @@ class Progress(NamedTuple):
 
 
 class ScanPart(models.Model):
-    """One shard's share of an unfinished scan."""
+    """One shard's or one file's share of an unfinished scan."""
 
     scan = models.ForeignKey(Scan, models.CASCADE, related_name="parts")
     progress = models.FloatField(default=0)
