@@ -59,7 +59,7 @@ return each(3, function(key, expiry, old, new)
   return DONE
 end)
 """)
-_WAS_SET = lua.reading(f"""{_EACH}
+_WAS_SET = lua.writing(f"""{_EACH}
 return each(1, function(key, expiry, old, new) return same(expiry, new) and DONE or WAITING end)
 """)
 _RESET = lua.writing(f"""{_EACH}
@@ -168,14 +168,9 @@ def _read_expiries(run: Run, node: Node, names: list[bytes]) -> tuple[int, np.nd
 def _send(run: Run, node: Node, planned: Round, source: bytes, doing: str, *options: Argument) -> None:
     names = run.current_page.names_at(planned.indexes)
     old, new = planned.table[:, OLD].tolist(), planned.table[:, NEW].tolist()
-
-    def ask(some: slice) -> bytes:
-        arguments = (*options, *names[some], *old[some], *new[some])
-        if source is _WAS_SET:
-            return bytes(run.read(node, script(source, [], *arguments))[0])
-        return bytes(run.write(node, source, [], *arguments))
-
-    rounds.settle(run, node, planned.indexes, source, ask, doing)
+    rounds.settle(
+        run, node, planned.indexes, source, lambda some: (*options, *names[some], *old[some], *new[some]), doing
+    )
 
 
 def _is_lazy(node: Node) -> bool:

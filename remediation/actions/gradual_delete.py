@@ -11,6 +11,8 @@ from remediation.steps.run import Batch, Run
 from remediation.steps.tombstones import Key
 
 MOST_PER_BATCH = 200_000
+# Few enough that what a scan found is still in the processor's cache when it is removed.
+STEP = 200
 BACKUP_SHARE = 0.5
 _COMMANDS = {"hash": "HDEL", "set": "SREM", "zset": "ZREMRANGEBYRANK", "list": "LTRIM", "stream": "XTRIM"}
 
@@ -18,15 +20,20 @@ _EMPTY_SOME = lua.writing(f"""
 local key, count, cursor = KEYS[1], tonumber(ARGV[1]), ARGV[2]
 local kind = type_of(key)
 if kind == 'hash' or kind == 'set' then
-  local reply = call(kind == 'hash' and 'HSCAN' or 'SSCAN', key, cursor, 'COUNT', count, unpack(ARGV, 3))
-  local names = reply[2]
-  cursor = reply[1]
-  if kind == 'hash' and not ARGV[3] then
-    names = {{}}
-    for i = 1, #reply[2] / 2 do names[i] = reply[2][2 * i - 1] end
-  end
-  for i = 1, #names, {lua.MOST_ARGUMENTS} do
-    call(kind == 'hash' and 'HDEL' or 'SREM', key, unpack(names, i, math.min(i + {lua.MOST_ARGUMENTS - 1}, #names)))
+  local scan, remove = kind == 'hash' and 'HSCAN' or 'SSCAN', kind == 'hash' and 'HDEL' or 'SREM'
+  local step = math.min(count, {STEP})
+  for _ = step, count, step do
+    local reply = call(scan, key, cursor, 'COUNT', step, unpack(ARGV, 3))
+    local names = reply[2]
+    cursor = reply[1]
+    if kind == 'hash' and not ARGV[3] then
+      names = {{}}
+      for i = 1, #reply[2] / 2 do names[i] = reply[2][2 * i - 1] end
+    end
+    for i = 1, #names, {lua.MOST_ARGUMENTS} do
+      call(remove, key, unpack(names, i, math.min(i + {lua.MOST_ARGUMENTS - 1}, #names)))
+    end
+    if cursor == '0' then break end
   end
 elseif kind == 'zset' then
   call('ZREMRANGEBYRANK', key, 0, count - 1)

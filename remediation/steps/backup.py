@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from keywatch import units
+from keywatch.servers.connection import Command
 from keywatch.servers.measure import measure
 from remediation.steps import packing
 from remediation.steps.halts import Interrupted
@@ -57,19 +59,28 @@ def copy(run: Run, node: Node, key: Key, name: bytes, reader: Reader, span: Span
         state.update(position=position, copied=copied)
         run.save()
 
+    def absorb(records: list[Command], count: int, following: Any) -> None:
+        nonlocal position, copied
+        packed = b"".join([packing.pack(record) for record in records if len(record) > 1])
+        batch.weigh(count, len(packed) * bool(count))
+        part.extend(packed)
+        position, copied = following, copied + count
+        share = min(copied / max(state["length"], 1), 1)
+        run.progress(key.index + span[0] + (span[1] - span[0]) * share, f"Backing up {key}.")
+
     try:
-        for records, count, following in reader(Source(run, node, name, state["length"], batch), position):
-            packed = b"".join([packing.pack(record) for record in records if len(record) > 1])
-            batch.weigh(count, len(packed) * bool(count))
-            part += packed
-            position, copied = following, copied + count
-            share = min(copied / max(state["length"], 1), 1)
-            run.progress(key.index + span[0] + (span[1] - span[0]) * share, f"Backing up {key}.")
+        for chunk in reader(Source(run, node, name, state["length"], batch), position):
+            run.catch_up()
+            run.meanwhile = partial(absorb, *chunk)
             if len(part) >= PART_BYTES:
                 flush()
+        run.catch_up()
     except Interrupted:
+        run.catch_up()
         flush()
         raise
+    finally:
+        run.meanwhile = None
     flush()
 
 

@@ -25,6 +25,9 @@ class Page:
         return np.flatnonzero(np.isin(self.outcomes, outcomes))
 
     def names_at(self, indexes: Indexes) -> list[bytes]:
+        # Indexes ascend, so this tells an unbroken run, which is the usual case.
+        if len(indexes) and indexes[-1] - indexes[0] == len(indexes) - 1:
+            return self.names[indexes[0] : indexes[-1] + 1]
         return list(map(self.names.__getitem__, indexes.tolist()))
 
 

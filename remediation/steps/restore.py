@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 
 from keywatch import units
-from keywatch.servers.connection import Argument
 from keywatch.servers.pacing import SHORT_MEMORY
 from remediation.steps import backup, lua, packing, tombstones
 from remediation.steps.halts import Failure
 from remediation.steps.link import Node, script
 from remediation.steps.outcomes import Outcome
+from remediation.steps.packing import Packed
 from remediation.steps.records import COMMANDS, FIELD_TTLS, STRIDES
 from remediation.steps.run import Batch, Run
 from remediation.steps.tombstones import NO_EXPIRY, Key
@@ -111,25 +111,28 @@ def _replay(
 ) -> None:
     state = key.state
     batch = Batch(run.pace, lua.MOST_ARGUMENTS // 2, summary["bytes"] / max(summary["length"], 1))
-    first_part, first_record, first_item = state["position"]
-    for part_number in range(first_part, len(parts)):
-        for record_number, record in enumerate(packing.unpack(run.journal.load(parts[part_number]))):
-            if record[0] == FIELD_TTLS and parts[part_number] not in state["ttl_parts"]:
-                state["ttl_parts"].append(parts[part_number])
-            if (part_number, record_number) < (first_part, first_record) or not wanted(record[0]):
-                continue
-            start = first_item if (part_number, record_number) == (first_part, first_record) else 0
-            for items, count, end in _batches(record, max(start, 1), batch):
-                state["at_rest"] = True
-                run.wait_turn(node)
-                state["at_rest"] = False
-                expected: Argument = "" if state["timing"] else state["length"]
-                length = run.write(node, _BUILD, [key.tombstone], expected, record[0], *items)
-                if length < 0:
-                    raise Failure(f"{node.address} evicted the copy of {key} before it was complete.")
-                batch.record(count, run.seconds)
-                state.update(length=length, position=[part_number, record_number, end])
-                run.progress(key.index + 0.95 * min(length / max(summary["length"], 1), 1), f"Restoring {key}.")
+    first = state["position"]
+
+    def batches() -> Iterator[tuple[Packed, int, list[int]]]:
+        for part_number in range(first[0], len(parts)):
+            for record_number, record in enumerate(packing.unpack(run.journal.load(parts[part_number]))):
+                place = [part_number, record_number]
+                if record[0] == FIELD_TTLS and parts[part_number] not in state["ttl_parts"]:
+                    state["ttl_parts"].append(parts[part_number])
+                if place >= first[:2] and wanted(record[0]):
+                    for items, count, end in _batches(record, max(first[2] * (place == first[:2]), 1), batch):
+                        yield Packed.of((record[0], *items)), count, [*place, end]
+
+    for packed, count, position in run.ahead(batches()):
+        state["at_rest"] = True
+        run.wait_turn(node)
+        state["at_rest"] = False
+        length = run.write(node, _BUILD, [key.tombstone], "" if state["timing"] else state["length"], more=packed)
+        if length < 0:
+            raise Failure(f"{node.address} evicted the copy of {key} before it was complete.")
+        batch.record(count, run.seconds)
+        state.update(length=length, position=position)
+        run.progress(key.index + 0.95 * min(length / max(summary["length"], 1), 1), f"Restoring {key}.")
 
 
 def _batches(record: packing.Record, start: int, batch: Batch) -> Iterator[tuple[list[bytes], int, int]]:

@@ -10,14 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from keywatch.servers.connection import Command
 from remediation.steps import lua, packing
 from remediation.steps.criteria import Criteria
 from remediation.steps.halts import Interrupted, NotNow
 from remediation.steps.link import Node, checked, script
 from remediation.steps.outcomes import Outcome
+from remediation.steps.packing import Packed
 from remediation.steps.pages import Indexes, as_outcomes
 from remediation.steps.run import MANY, Run
 
+Arguments = Callable[[slice], Command]
 MOST_KEYS = lua.MOST_ARGUMENTS
 _MATCH = lua.reading("""
 local criteria, codes = cjson.decode(ARGV[1]), {}
@@ -44,8 +47,8 @@ class Round:
         values = [self.values[row] for row in np.flatnonzero(chosen)] if self.values else []
         return Round(self.table[chosen], values)
 
-    def store(self, run: Run) -> None:
-        data = packing.pack([self.table.astype("<i8").tobytes()]) + packing.pack(self.values)
+    def store(self, run: Run, values: Packed = packing.NOTHING) -> None:
+        data = packing.pack([self.table.astype("<i8").tobytes()]) + values.between([], [])
         run.journal.store(run.current_page.number, MANY, data)
 
 
@@ -76,16 +79,23 @@ def sending(run: Run) -> Iterator[None]:
     del run.state["sent"]
 
 
-def settle(run: Run, node: Node, indexes: Indexes, source: bytes, ask: Callable[[slice], bytes], doing: str) -> None:
-    """`ask` runs the script on some of the keys, and gives an outcome for each that it got to."""
-    page, batch, start = run.current_page, run.batch_for(source, MOST_KEYS), 0
-    while start < len(indexes):
+def settle(run: Run, node: Node, indexes: Indexes, source: bytes, arguments: Arguments, doing: str) -> None:
+    """Run a script that gives an outcome for each key, on a slice of the keys at a time."""
+    page, batch = run.current_page, run.batch_for(source, MOST_KEYS)
+
+    def batches() -> Iterator[tuple[Indexes, Packed]]:
+        start = 0
+        while len(some := indexes[start : start + batch.count]):
+            packed = Packed.of(arguments(slice(start, start + len(some))))
+            batch.weigh(len(some), len(packed.data))
+            yield some, packed
+            start += len(some)
+
+    for some, packed in run.ahead(batches()):
         run.wait_turn(node)
-        codes = ask(slice(start, start + batch.count))
-        page.outcomes[indexes[start : start + len(codes)]] = as_outcomes(codes)
-        batch.record(len(codes), run.seconds)
-        start += len(codes)
-        run.progress(int(indexes[start - 1]), doing)
+        page.outcomes[some] = as_outcomes(run.write(node, source, [], more=packed))
+        batch.record(len(some), run.seconds)
+        run.progress(int(some[-1]), doing)
 
 
 def match(run: Run, node: Node, names: list[bytes], criteria: Criteria, *, on_replicas: bool = False) -> bytes:

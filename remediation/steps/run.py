@@ -3,23 +3,27 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from itertools import islice
+from typing import Any, Protocol, TypeVar
 
-from keywatch.servers.connection import Argument, Command, Connection, replicas_in
+from keywatch.servers.connection import Argument, Command, Connection, pack, replicas_in
 from keywatch.servers.errors import Refused
 from keywatch.servers.pacing import BatchSize, Governor, Pace, Work
 from remediation.steps.criteria import Criteria
 from remediation.steps.evidence import Shown
 from remediation.steps.link import Link, Node, checked, script
+from remediation.steps.packing import NOTHING, Packed
 from remediation.steps.pages import Page
 
 State = dict[str, Any]
+T = TypeVar("T")
 
 REPORT_SECONDS = 0.25
 BATCH_BYTES = 1024**2
 MOST_NOTES = 5
 # Stands for a key's index in parts of a backup that hold many small keys.
 MANY = -1
+_TIME = pack([["TIME"]])
 
 
 class Journal(Protocol):
@@ -94,6 +98,8 @@ class Run:
         self.write_in_flight = False
         # What the server spent on the last batch.
         self.seconds = 0.0
+        # Something to do while the server works on the next batch.
+        self.meanwhile: Callable[[], object] | None = None
         self._governors: dict[tuple[Node, Work], Governor] = {}
         self._batches: dict[bytes, Batch] = {}
         self._deadlines: dict[Node, tuple[float, int]] = {}
@@ -149,12 +155,14 @@ class Run:
     def read(self, node: Node, *commands: Command) -> list[Any]:
         return checked(self.timed(node, node.reader, commands))
 
-    def write(self, node: Node, source: bytes, keys: Sequence[bytes], *arguments: Argument) -> Any:
+    def write(
+        self, node: Node, source: bytes, keys: Sequence[bytes], *arguments: Argument, more: Packed = NOTHING
+    ) -> Any:
         """Run a `lua.writing` script once. If its reply is lost, the slice ends and the next reads what happened."""
         while True:
-            command = script(source, keys, *arguments, self._deadline(node))
+            command = more.between(script(source, keys, *arguments), [self._deadline(node)])
             self.write_in_flight = True
-            (reply,) = self.timed(node, node.writer, [command])
+            (reply,) = self._exchange(node, node.writer, command, 1)
             self.write_in_flight = False
             if not isinstance(reply, Refused):
                 return reply
@@ -163,11 +171,23 @@ class Run:
             del self._deadlines[node]
 
     def timed(self, node: Node, connection: Connection, commands: Sequence[Command]) -> list[Any]:
-        """The server's own clock times the batch, so distance does not count as cost."""
-        before, *replies, after = connection.pipeline([["TIME"], *commands, ["TIME"]])
-        self.seconds = max(_seconds(*checked([after])) - _seconds(*checked([before])), 0)
-        self._governor(node).spend(self.seconds)
-        return replies
+        return self._exchange(node, connection, pack(commands), len(commands))
+
+    def ahead(self, items: Iterator[T]) -> Iterator[T]:
+        """Makes each item while the server works on the last. Only one batch is ever on its way."""
+        upcoming = list(islice(items, 1))
+        while upcoming:
+            self.meanwhile = lambda: upcoming.extend(islice(items, 1))
+            try:
+                yield upcoming.pop()
+                self.catch_up()
+            finally:
+                self.meanwhile = None
+
+    def catch_up(self) -> None:
+        chore, self.meanwhile = self.meanwhile, None
+        if chore:
+            chore()
 
     def wait_for_replicas(self, node: Node) -> None:
         """Until the replicas have all that was written, so that a failover cannot take it back."""
@@ -188,6 +208,15 @@ class Run:
             else:
                 self.tick()
             time.sleep(0.002)
+
+    def _exchange(self, node: Node, connection: Connection, packed: bytes, replies_due: int) -> list[Any]:
+        """The server's own clock times the batch, so distance does not count as cost."""
+        connection.send(_TIME + packed + _TIME)
+        self.catch_up()
+        before, *replies, after = connection.receive(replies_due + 2)
+        self.seconds = max(_seconds(*checked([after])) - _seconds(*checked([before])), 0)
+        self._governor(node).spend(self.seconds)
+        return replies
 
     def _governor(self, node: Node) -> Governor:
         if (node, self.work) not in self._governors:

@@ -5,15 +5,19 @@ value that was stored. Any other key stays WAITING, for safe delete to take on i
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
+from keywatch.servers.connection import Command
 from remediation.steps import lua, rounds
 from remediation.steps.backup import PART_BYTES
 from remediation.steps.criteria import Criteria
 from remediation.steps.halts import Failure
 from remediation.steps.link import Node, script
 from remediation.steps.outcomes import Outcome
+from remediation.steps.packing import Packed
 from remediation.steps.pages import Indexes, as_outcomes
 from remediation.steps.restore import check_headroom
 from remediation.steps.rounds import Round
@@ -109,7 +113,7 @@ end
 return string.char(unpack(codes))
 """.replace("SMALL", str(SMALL_BYTES))
 )
-_COMPARE = lua.reading(f"""{_VALUE}
+_COMPARE = lua.writing(f"""{_VALUE}
 local count, codes = #ARGV / 2, {{}}
 for i = 1, count do
   local key = ARGV[i]
@@ -176,29 +180,38 @@ def _delete_unread(run: Run, node: Node, indexes: Indexes, small_only: bool) -> 
     names = run.current_page.names_at(indexes)
     options = run.scope.filters.argument, int(not run.link.is_cluster), int(small_only)
     with rounds.sending(run):
-        rounds.settle(
-            run, node, indexes, _DELETE, lambda some: run.write(node, _DELETE, [], *options, *names[some]), "Deleting."
-        )
+        rounds.settle(run, node, indexes, _DELETE, lambda some: (*options, *names[some]), "Deleting.")
 
 
 def _read_round(run: Run, node: Node, indexes: Indexes) -> tuple[Round, Indexes]:
-    """Also the keys that it did not get to."""
+    """Read and store about one part's worth. Also gives the keys that it did not get to."""
     page, batch = run.current_page, run.batch_for(_READ, rounds.MOST_KEYS)
-    tables, values, byte_count = [], [], 0
-    while len(indexes) and byte_count < PART_BYTES:
-        run.wait_turn(node)
-        asked = page.names_at(indexes[: batch.count])
-        ((codes, found, expiries),) = run.read(node, script(_READ, [], run.scope.filters.argument, *asked))
-        batch.record(len(codes), run.seconds)
-        seen, indexes, forms = indexes[: len(codes)], indexes[len(codes) :], as_outcomes(codes)
+    tables: list[NDArray[np.int64]] = []
+    values: list[bytes] = []
+    packed = bytearray()
+
+    def absorb(seen: Indexes, codes: bytes, found: list[bytes], expiries: list[int]) -> None:
+        forms = as_outcomes(codes)
         was_read = forms >= STRING
         page.outcomes[seen[~was_read]] = forms[~was_read]
-        table = np.column_stack([seen[was_read], forms[was_read], np.zeros(len(found), np.int64)])
-        table[expiries[::2], EXPIRY] = expiries[1::2]
-        tables.append(table)
-        values += found
-        byte_count += sum(map(len, found))
-    return Round(np.concatenate(tables), values), indexes
+        tables.append(np.column_stack([seen[was_read], forms[was_read], np.zeros(len(found), np.int64)]))
+        tables[-1][expiries[::2], EXPIRY] = expiries[1::2]
+        values.extend(found)
+        packed.extend(Packed.of(found).data)
+
+    try:
+        while len(indexes) and len(packed) < PART_BYTES:
+            run.wait_turn(node)
+            asked = page.names_at(indexes[: batch.count])
+            ((codes, *rest),) = run.read(node, script(_READ, [], run.scope.filters.argument, *asked))
+            batch.record(len(codes), run.seconds)
+            run.meanwhile, indexes = partial(absorb, indexes[: len(codes)], codes, *rest), indexes[len(codes) :]
+    finally:
+        run.catch_up()
+    read = Round(np.concatenate(tables), values)
+    if values:
+        read.store(run, Packed(len(values), bytes(packed)))
+    return read, indexes
 
 
 def _delete_round(run: Run, node: Node, stored: Round) -> None:
@@ -207,10 +220,9 @@ def _delete_round(run: Run, node: Node, stored: Round) -> None:
     filters = run.scope.filters if node.reads_leave_no_trace else replace(run.scope.filters, min_idle=0)
     options = filters.argument, int(not run.link.is_cluster)
 
-    def ask(some: slice) -> bytes:
-        return bytes(run.write(node, _DELETE_UNCHANGED, [], *options, forms[some], *names[some], *stored.values[some]))
+    def ask(some: slice) -> Command:
+        return (*options, forms[some], *names[some], *stored.values[some])
 
-    stored.store(run)
     with rounds.sending(run):
         rounds.settle(run, node, stored.indexes, _DELETE_UNCHANGED, ask, "Backing up and deleting.")
 
@@ -218,8 +230,8 @@ def _delete_round(run: Run, node: Node, stored: Round) -> None:
 def _compare(run: Run, node: Node, sent: Round) -> None:
     names = run.current_page.names_at(sent.indexes)
 
-    def ask(some: slice) -> bytes:
-        return bytes(run.read(node, script(_COMPARE, [], *names[some], *sent.values[some]))[0])
+    def ask(some: slice) -> Command:
+        return (*names[some], *sent.values[some])
 
     rounds.settle(run, node, sent.indexes, _COMPARE, ask, "Checking what was done before the interruption.")
 
@@ -229,9 +241,8 @@ def _restore_round(run: Run, node: Node, stored: Round, names: list[bytes], rena
     if run.scope.is_protected and any(map(run.scope.is_protected, names)):
         raise Failure("The policy protects some of the names that these keys would get.")
 
-    def ask(some: slice) -> bytes:
-        arguments = (*names[some], *stored.values[some], *expiries[some])
-        return bytes(run.write(node, _RESTORE, [], int(renamed), forms[some], *arguments))
+    def ask(some: slice) -> Command:
+        return (int(renamed), forms[some], *names[some], *stored.values[some], *expiries[some])
 
     # A value takes a few times more room in memory than in a DUMP, and each key has an overhead.
     check_headroom(node, 2 * sum(map(len, stored.values)) + sum(map(len, names)) + 64 * len(names))
