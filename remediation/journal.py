@@ -56,9 +56,7 @@ class DatabaseJournal:
             pass
 
     def save(self, state: State, page: Page | None) -> None:
-        with self.writing(
-            checkpoint=state, tombstone=state.get("key", {}).get("tombstone") or state.get("remains", "")
-        ):
+        with self.writing(checkpoint=state, tombstone=_tombstone_in(state)):
             BackupPart.objects.bulk_create(self._unsaved)
             if page:
                 self.request.pages.filter(number=page.number).update(
@@ -113,3 +111,8 @@ class DatabaseJournal:
 
     def _parts(self, page: int, index: int) -> QuerySet[BackupPart]:
         return self.request.parts.filter(page=page, index=index)
+
+
+def _tombstone_in(state: State) -> str:
+    own = state.get("key", {}).get("tombstone") or state.get("remains", "")
+    return own or (_tombstone_in(state["set_aside"]) if "set_aside" in state else "")

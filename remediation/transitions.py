@@ -51,6 +51,8 @@ def close(request: Remediation, actor: User | None, state: str, sentence: str, v
     until = request.backup_until or now + timedelta(days=Policy.of(request.instance).backup_days)
     fields.update(backup_bytes=stored, backup_until=until if stored else None, tally=contents.tally(request))
     fields.update(finished_at=now, expires_at=None, undoing_from="", ending="", ending_cause="")
+    if "key" not in request.checkpoint:
+        fields["checkpoint"] = request.checkpoint.get("set_aside", request.checkpoint)
     change(request, actor, verb or state, sentence, state=state, status=sentence, **fields)
 
 

@@ -82,6 +82,14 @@ def cancel(user: User, request: Remediation) -> None:
         wind_down(request, user, "cancel_requested", cause, ending)
 
 
+def resync(user: User, request: Remediation) -> None:
+    require(user, Role.DBA, request, "re-synchronise a request")
+    with locked(request, State.AWAITING_CUTOVER, to="re-synchronised"):
+        fields = {"checkpoint": {**request.checkpoint, "resync": True}, "status": "Waiting for a worker."}
+        change(request, user, "resync_requested", f"Asked to copy “{request}” again.", state=State.RUNNING, **fields)
+        wake(request)
+
+
 def cut_over(user: User, request: Remediation) -> None:
     _require_second_person(user, request, "cut over")
     with locked(request, State.AWAITING_CUTOVER, to="cut over"):
@@ -106,7 +114,11 @@ def undo(user: User, request: Remediation, *, name: bytes | None = None, suffix:
             claims.lock(request.instance)
             claims.refuse_overlap(request)
         options = {"name": "" if name is None else keynames.show(name), "suffix": suffix and keynames.show(suffix)}
-        checkpoint = {"undo": True, "remains": request.tombstone, **{k: v for k, v in options.items() if v}}
+        # A tombstone that is in no backup outlasts the undo, and can still be put back afterwards.
+        left: dict[str, object] = (
+            {"set_aside": request.checkpoint} if request.can_put_back else {"remains": request.tombstone}
+        )
+        checkpoint = {"undo": True, **left, **{option: value for option, value in options.items() if value}}
         where = f" as {options['name']}" if options["name"] else f" with the suffix {options['suffix']}" * bool(suffix)
         fields = {"undoing_from": request.state, "checkpoint": checkpoint, "progress": 0, "worked_seconds": 0}
         fields.update(
@@ -155,8 +167,8 @@ def _require_second_person(user: User, request: Remediation, verb: str) -> None:
 def _refuse_undo(request: Remediation) -> None:
     if request.is_open:
         raise Conflict(f"This request is {request.outcome[0].lower()}, so it cannot be undone.")
-    if request.can_put_back:
-        raise Conflict("This request left a tombstone. Put it back first, or have it deleted.")
+    if request.undo_is_unfinished:
+        raise Conflict("The last undo left a tombstone. Put it back first, or have it deleted.")
     if not request.remedy.is_undoable:
         raise Conflict("This request was approved without a backup, so it cannot be undone.")
     if not request.can_undo:

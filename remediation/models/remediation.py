@@ -92,6 +92,8 @@ class Remediation(Proposal):
     bytes = models.BigIntegerField("size", default=0)
     estimated = models.BooleanField(default=False)
     warnings = models.JSONField(default=list)
+    # What the remedy's own panel shows.
+    preview = models.JSONField(default=dict)
     own_reads = models.JSONField(default=list)
 
     state = models.CharField(max_length=20, choices=State.choices, default=State.PENDING, db_index=True)
@@ -182,10 +184,14 @@ class Remediation(Proposal):
         return bool(self.leftover) and not self.is_open and self.checkpoint.get("key", {}).get("phase") != "free"
 
     @property
+    def undo_is_unfinished(self) -> bool:
+        return self.can_put_back and bool(self.checkpoint.get("undo"))
+
+    @property
     def can_undo(self) -> bool:
         if self.state == State.ACTIVE:
             return True
-        if self.is_open or not self.backup_until or not self.remedy.is_undoable or self.can_put_back:
+        if self.is_open or not self.backup_until or not self.remedy.is_undoable or self.undo_is_unfinished:
             return False
         if not self.remedy.takes_keys:
             return self.state == State.SUCCEEDED

@@ -10,6 +10,7 @@ from keywatch.jobs import queue, worker
 from keywatch.jobs.models import Job
 from lab.processes import wait_for
 from remediation import filing, workflow
+from remediation.journal import DatabaseJournal
 from remediation.models import Policy
 from remediation.steps.criteria import Criteria
 
@@ -64,8 +65,6 @@ class Desk:
 
     def when(self, monkeypatch, status, step):
         """Take `step` once, between two batches, when the worker first reports a status that starts so."""
-        from remediation.journal import DatabaseJournal
-
         report, steps = DatabaseJournal.report, [step]
 
         def reporting(journal, share, current):

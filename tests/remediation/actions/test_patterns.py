@@ -1,6 +1,7 @@
 """Many keys in one request."""
 
 import time
+from functools import partial
 
 import pytest
 
@@ -9,6 +10,7 @@ from lab.servers import Cluster, Replicated, Server
 from lab.values import TYPES, contents, fill
 from remediation import key_list, workflow
 from remediation.steps.outcomes import Outcome
+from remediation.steps.rounds import Round
 from tests.remediation.desk import age, settle
 
 
@@ -99,8 +101,6 @@ def test_idle_time_cannot_be_asked_of_an_lfu_server(desk, redis):
 
 
 def test_a_key_that_changes_after_it_was_read_is_backed_up_as_it_is_then(desk, redis, monkeypatch):
-    from remediation.steps.rounds import Round
-
     redis.set("k:1", "old")
     request, store = desk.request("unlink", pattern="k:*"), Round.store
     monkeypatch.setattr(Round, "store", lambda *arguments: (store(*arguments), redis.set("k:1", "acknowledged")))
@@ -140,6 +140,19 @@ def test_a_cancelled_request_lists_what_it_did_and_undoes_just_that(desk, redis,
     assert {name for name, _ in key_list.entries(request, Outcome.WAITING)} == set(redis.keys())
     desk.undo(request)
     assert contents(redis) == before
+
+
+def test_what_was_deleted_can_be_undone_while_a_tombstone_waits_to_go_back(desk, redis, monkeypatch):
+    redis.set("k:small", "value")
+    fill(redis, "k:big", "hash", 5000)
+    before, request = contents(redis), desk.request("unlink", pattern="k:*")
+    cancel = partial(workflow.cancel, desk.cast.requester, request)
+    desk.when(monkeypatch, "Backing up k:big", lambda: (redis.set("k:big", "newer"), cancel()))
+    tombstone = desk.approve(request).leftover
+    assert (desk.undo(request).leftover, redis.hlen(tombstone), redis.get("k:small")) == (tombstone, 5000, b"value")
+    redis.delete("k:big")
+    cancel()
+    assert (desk.work(request).state, request.leftover, contents(redis)) == ("undone", "", before)
 
 
 def test_a_listing_carries_on_across_slices_and_labels_an_estimate(desk, redis, monkeypatch):
