@@ -32,9 +32,10 @@ local expiries = {now()}
 for i = 1, #ARGV do expiries[i + 1] = expiry_of(ARGV[i]) end
 return expiries
 """)
-# The arguments end with a name, an old expiry and a new one for each key. 6.2 can only work an expiry out roughly.
+# The arguments end with a name, an old expiry and a new one for each key.
+# An expiry drifts when its key migrates, and 6.2 can only work one out roughly.
 _EACH = """
-local function same(a, b) return a == b or not has_expiretime and a > 0 and b > 0 and math.abs(a - b) < 50 end
+local function same(a, b) return a == b or a > 0 and b > 0 and math.abs(a - b) < 2000 end
 local function each(first, judge)
   local count, codes = (#ARGV - first + 1) / 3, {}
   for i = first, first + count - 1 do
