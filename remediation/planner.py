@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from django.utils import timezone
+from django.utils.module_loading import import_string
 
 from keywatch import keynames, units
 from keywatch.jobs.lease import Lease
@@ -37,7 +38,7 @@ def plan_named(request: Remediation, link: Link, earlier: Sequence[Shown] = (), 
     started, own_reads = time.time(), reach.own_reads(request)
     shown, current = [], []
     for index, name in enumerate(map(keynames.parse, request.keys)):
-        found = None if index in settled else evidence.observe(link.node_of(name), name, own_reads)
+        found = None if index in settled else request.remedy.observe(link, name, own_reads)
         if not found and request.remedy.cools:
             found = Shown(keynames.show(name), "none", 0, None, None, evidence.Use(), started)
         if not found and not earlier:
@@ -149,12 +150,14 @@ def _plan(
     if request.remedy.backs_up:
         vault.check_room(byte_count)
     traffic = cooling.examine(request) if request.remedy.cools else []
+    own = import_string(request.remedy.planner)(request, link, examined) if request.remedy.planner else {}
     return {
+        **own,
         "shown": [asdict(key) for key in shown],
         "key_count": key_count,
         "bytes": byte_count,
         "estimated": False,
-        "warnings": [*traffic, *request.remedy.examine(link, examined), *link.topology.gaps],
+        "warnings": [*own.get("warnings", []), *traffic, *request.remedy.examine(link, examined), *link.topology.gaps],
         "address_digest": request.instance.address_digest,
         "planned_at": timezone.now(),
     }

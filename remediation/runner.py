@@ -125,7 +125,7 @@ class Slice:
             if not self._start():
                 return None
             if request.undoing_from:
-                self.remedy.undo(run)
+                rest = self.remedy.undo(run)
             else:
                 self._note_own_reads()
                 rest = self.remedy.run(run)

@@ -19,6 +19,8 @@ REMEDIATING = (
     "config|set config|rewrite client|kill "
     # Rules for hot keys.
     "hset hget "
+    # Resharding.
+    "hmget smismember zmscore "
     # Trimming into a tombstone, and undo.
     "renamenx restore set append hset hpexpireat sadd lpush rpush zadd xadd xsetid xclaim xnack "
     "xgroup|create xgroup|createconsumer xgroup|setid"

@@ -6,7 +6,8 @@ from typing import ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from remediation.steps.evidence import Shown
+from remediation.steps import evidence
+from remediation.steps.evidence import Shown, Spans
 from remediation.steps.link import Link
 from remediation.steps.outcomes import Outcome
 from remediation.steps.run import Run
@@ -50,6 +51,9 @@ class Action(BaseModel):
     cools: ClassVar[bool] = False
     # The name of the server finding that it resolves.
     resolves: ClassVar[bytes] = b""
+    # The dotted name of a function that adds to the plan from the database, and the template that shows its preview.
+    planner: ClassVar[str] = ""
+    panel: ClassVar[str] = ""
 
     pace: Literal["gentle", "full"] = Field(
         "gentle", title="Pace", description="Gentle takes a small share of the server's time. Full takes what it can."
@@ -66,6 +70,9 @@ class Action(BaseModel):
 
     def describe(self, outcome: Outcome) -> str:
         return self.done_label if outcome == Outcome.DONE else outcome.label
+
+    def observe(self, link: Link, name: bytes, own_reads: Spans) -> Shown | None:
+        return evidence.observe(link.node_of(name), name, own_reads)
 
     def examine(self, link: Link, shown: Sequence[Shown]) -> list[str]:
         """When planning: what else the approver should know. Raises `Failure` to refuse the plan."""
@@ -90,7 +97,7 @@ class Action(BaseModel):
         """Carry on from `run.state` to the end. It may be cut off at any line, and called again."""
 
     @abstractmethod
-    def undo(self, run: Run) -> None:
+    def undo(self, run: Run) -> Rest | None:
         """Likewise."""
 
     @abstractmethod

@@ -180,6 +180,10 @@ class RemediationAdmin(FilingPages):
     def cancel(self, request: HttpRequest, row: Remediation) -> HttpResponse:
         return _do(request, row, workflow.cancel)
 
+    @route("<int:pk>/resync/", Role.DBA, post_only=True)
+    def resync(self, request: HttpRequest, row: Remediation) -> HttpResponse:
+        return _do(request, row, workflow.resync)
+
     @route("<int:pk>/cutover/", Role.APPROVER, post_only=True)
     def cutover(self, request: HttpRequest, row: Remediation) -> HttpResponse:
         return _do(request, row, workflow.cut_over)

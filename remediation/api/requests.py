@@ -119,6 +119,12 @@ def cancel(request: HttpRequest, pk: int) -> Remediation:
     return _do(request, pk, workflow.cancel)
 
 
+@router.post("/remediations/{int:pk}/resync", response=RequestDetail)
+def resync(request: HttpRequest, pk: int) -> Remediation:
+    """Copy again, for a request that is `awaiting_cutover`."""
+    return _do(request, pk, workflow.resync)
+
+
 @router.post("/remediations/{int:pk}/cutover", response=RequestDetail)
 def cutover(request: HttpRequest, pk: int) -> Remediation:
     """For a request that is `awaiting_cutover`."""

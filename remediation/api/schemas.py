@@ -157,6 +157,7 @@ class RequestDetail(RequestOut):
     answers: dict[str, str]
     commands: list[str]
     warnings: list[str]
+    preview: dict[str, Any]
 
     @staticmethod
     def resolve_approved_by(row: Remediation) -> list[str]:

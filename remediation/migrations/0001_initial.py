@@ -61,6 +61,7 @@ class Migration(migrations.Migration):
                 ('bytes', models.BigIntegerField(default=0, verbose_name='size')),
                 ('estimated', models.BooleanField(default=False)),
                 ('warnings', models.JSONField(default=list)),
+                ('preview', models.JSONField(default=dict)),
                 ('own_reads', models.JSONField(default=list)),
                 ('state', models.CharField(choices=[('pending', 'Pending'), ('approved', 'Approved'), ('running', 'Running'), ('paused', 'Paused'), ('awaiting_cutover', 'Awaiting cut-over'), ('active', 'Active'), ('succeeded', 'Succeeded'), ('failed', 'Failed'), ('rejected', 'Rejected'), ('cancelled', 'Cancelled'), ('expired', 'Expired'), ('undone', 'Undone')], db_index=True, default='pending', max_length=20)),
                 ('status', models.TextField(blank=True)),

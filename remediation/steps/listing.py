@@ -6,13 +6,15 @@ from itertools import compress
 
 from keywatch.servers.connection import key_counts
 from keywatch.servers.pacing import Work
-from remediation.steps import lua, rounds, tombstones
+from remediation.steps import lua, rounds
 from remediation.steps.halts import Failure, Interrupted
 from remediation.steps.link import Node, script
 from remediation.steps.outcomes import Outcome
 from remediation.steps.pages import PAGE_BYTES, PAGE_KEYS, as_outcomes
 from remediation.steps.run import Batch, Run
 
+# Tombstones, rules and routing records.
+OWN_PREFIX = b"keywatch:"
 MOST_KEYS = 20_000_000
 # Sizing every key would take longer than deleting it. Past this many, one in fifty stands for the rest.
 SIZED_IN_FULL, SAMPLE_STEP = 20_000, 50
@@ -35,9 +37,9 @@ class Lister:
         self.run, self.pattern, self.keep, self.start_over = run, pattern, keep, start_over
         self.state = run.state
         run.work = Work.READ
-        # A pattern that starts with other letters cannot match a tombstone.
+        # A pattern that starts with other letters cannot match a key of ours.
         lead = re.split(rb"[*?\[\\]", pattern)[0]
-        self._may_match_tombstones = tombstones.PREFIX.startswith(lead[: len(tombstones.PREFIX)])
+        self._may_match_own = OWN_PREFIX.startswith(lead[: len(OWN_PREFIX)])
 
     def freeze(self) -> None:
         nodes = self.run.link.nodes
@@ -87,8 +89,8 @@ class Lister:
         self.keep(distinct)
 
     def _allowed(self, names: list[bytes]) -> list[bytes]:
-        if self._may_match_tombstones:
-            names = [name for name in names if not name.startswith(tombstones.PREFIX)]
+        if self._may_match_own:
+            names = [name for name in names if not name.startswith(OWN_PREFIX)]
         is_protected = self.run.scope.is_protected
         return [name for name in names if not is_protected(name)] if is_protected else names
 

@@ -1,0 +1,1 @@
+"""What planning a reshard needs from the database."""

@@ -1,0 +1,199 @@
+"""Copy and verify, for applications that do their own routing.
+
+Shards are built under private names and take their real ones at the end. So their digests are of what Keywatch wrote
+and nothing else, and a later difference shows that someone else has written to them.
+"""
+
+import secrets
+
+from keywatch import units
+from keywatch.servers.pacing import Work
+from keywatch_client.sharding.layout import stem
+from remediation.steps import lua
+from remediation.steps.halts import Failure
+from remediation.steps.reshard import checks, chunks, control, delivery, digests
+from remediation.steps.reshard.chunks import Chunk
+from remediation.steps.reshard.control import Move, for_each, listing
+from remediation.steps.reshard.digests import EMPTY, Report
+from remediation.steps.run import Run, State
+from remediation.steps.tombstones import NO_EXPIRY
+
+WAITING = "waiting"
+# Until "publish", nothing but the private copies has changed.
+_PRIVATE_STEPS = ("check", "clear", "copy", "seal", "verify", "recheck")
+
+_COPY = lua.writing("""
+local verb, at = ARGV[1], 2
+while at <= #ARGV do
+  local key, items, ttls = ARGV[at], tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
+  call(verb, key, unpack(ARGV, at + 3, at + 2 + items))
+  for i = 1, ttls do
+    local expiry = ARGV[at + 2 + items + i]
+    if expiry ~= '-1' then call('HPEXPIREAT', key, expiry, 'FIELDS', 1, ARGV[at + 1 + 2 * i]) end
+  end
+  at = at + 3 + items + ttls
+end
+""")
+_PRIVATE = "local function private(word) return s.record:sub(1, -#'record' - 1) .. word end\n"
+_DROP = lua.writing(for_each(_PRIVATE + "call('UNLINK', private(one))"))
+# `two` is the expiry, or "remove" for a shard that has no new copy. One whose copy is gone was published before.
+_PUBLISH = lua.writing(
+    for_each(
+        _PRIVATE
+        + """
+local copy, old = private('copy:' .. one), private('old:' .. one)
+if type_of(old) ~= 'none' or (two ~= 'remove' and type_of(copy) == 'none') then return end
+if type_of(s.data) ~= 'none' then call('RENAME', s.data, old); call('PERSIST', old) end
+if two == 'remove' then return end
+call('RENAME', copy, s.data)
+if two ~= '-1' then call('PEXPIREAT', s.data, two) end
+"""
+    )
+)
+
+
+class Copy:
+    def __init__(self, run: Run, move: Move, state: State) -> None:
+        self.run, self.move, self.state, self.shards = run, move, state, move.target.names
+        processes = control.processes(run.link, move)
+        if "step" not in state:
+            state.update(step="check", copied=[EMPTY] * len(self.shards), processes=processes)
+        if state["processes"] != processes:
+            state["processes"] = processes
+            self.go_to("check" if state["step"] in _PRIVATE_STEPS else state["step"])
+
+    def go_to(self, step: str, **facts: object) -> None:
+        self.state.update(facts, step=step)
+        self.state.pop("place", None)
+        self.run.save()
+
+    def reporter(self, doing: str, start: float, end: float) -> Report:
+        total = max(self.state.get("total", 0), 1)
+        return lambda passed: self.run.progress(start + (end - start) * min(passed / total, 1), doing)
+
+    def synchronise(self) -> None:
+        """Ends in the step WAITING, with a sentence in the state."""
+        steps = {
+            "check": self._check,
+            "clear": self._clear,
+            "copy": self._copy,
+            "seal": self._seal,
+            "verify": self._verify,
+            "recheck": self._check,
+            "publish": self._publish,
+            "sweep": self._sweep,
+        }
+        while step := steps.get(self.state["step"]):
+            self.run.work = Work.GROW if self.state["step"] == "copy" else Work.FREE
+            step()
+
+    def withdraw(self) -> str:
+        """Remove the shards, unless someone else has written to any."""
+        state = self.state
+        if state["step"] in ("publish", "sweep"):
+            self.synchronise()
+        if state["step"] != "withdraw":
+            self.go_to("withdraw")
+        self._drop("copy")
+        if not any(state["copied"]):
+            return f"{self.move.subject} is as it was, and no copy of it is left."
+        if changed := self._changed_shards():
+            return f"{self.move.subject} is as it was. The shards are kept, because {listing(changed)} has changed."
+        self.go_to("publish", fresh=[EMPTY] * len(self.shards), token=secrets.token_hex(4))
+        return self.withdraw()
+
+    def _check(self) -> None:
+        is_first = not any(self.state["copied"])
+        if is_first:
+            checks.refuse_taken_names(self.run.link, self.move)
+        if not is_first and (changed := self._changed_shards()):
+            self._drop("copy")
+            sentence = (
+                f"Not re-synchronised: {listing(changed)} no longer holds what was copied, and nothing that someone "
+                "else wrote is overwritten."
+            )
+            self.go_to(WAITING, sentence=sentence)
+        else:
+            self.go_to("clear" if self.state["step"] == "check" else "publish")
+
+    def _clear(self) -> None:
+        self._drop("copy")
+        checks.refuse_lack_of_memory(self.run.link, self.move)
+        total = sum(part.length for part in control.look(self.run.link, self.move.source.names))
+        self.go_to("copy", total=total, token=secrets.token_hex(4))
+
+    def _copy(self) -> None:
+        move, copies = self.move, self._private("copy")
+
+        def elements(index: int, chunk: Chunk) -> list[bytes | int]:
+            items, ttls = chunk.fields + chunk.values, chunk.ttls()
+            if chunk.values:
+                items[move.kind == "zset" :: 2], items[move.kind != "zset" :: 2] = chunk.fields, chunk.values
+            return [copies[index], len(items), len(ttls), *items, *ttls]
+
+        verb = {"hash": "HSET", "set": "SADD", "zset": "ZADD"}[move.kind]
+        report = self.reporter(f"Copying {move.subject}.", 0, 0.5)
+        for chunk in chunks.walk(self.run, move.source.names, move.kind, self.state, report):
+            delivery.send(self.run, _COPY, move.target, chunks.spread(move.target, chunk), [verb], elements)
+        self.go_to("seal")
+
+    def _seal(self) -> None:
+        report = self.reporter("Reading the copies back.", 0.5, 0.72)
+        self.go_to("verify", fresh=digests.of_keys(self.run, self._private("copy"), self.move.kind, self.state, report))
+
+    def _verify(self) -> None:
+        move, report = self.move, self.reporter(f"Comparing the copies with {self.move.subject}.", 0.72, 0.98)
+        now = digests.once_spread(self.run, move.source.names, move.target, move.kind, self.state, report)
+        shards = units.count(len(self.shards), "shard")
+        if behind := sum(one != other for one, other in zip(now, self.state["fresh"], strict=True)):
+            sentence = (
+                f"Copied, but {behind:,} of the {shards} already differ from {move.subject}. "
+                "Stop the application's writes to it, then re-synchronise."
+            )
+        else:
+            sentence = f"Copied to {shards} and verified. {move.subject} stays in use until an approver cuts over."
+        self.go_to("recheck", sentence=sentence, expiry=expiry_of(self.run, move.source.names))
+
+    def _publish(self) -> None:
+        state = self.state
+        filled = {name for name, digest in zip(self.shards, state["fresh"], strict=True) if digest != EMPTY}
+        control.change(self.run, _PUBLISH, sorted(filled), state["token"], state["expiry"])
+        control.change(self.run, _PUBLISH, sorted({*self.shards} - filled), state["token"], "remove")
+        control.replicate(self.run, self.shards)
+        self.go_to("sweep", replaced=state["copied"], copied=state["fresh"])
+
+    def _sweep(self) -> None:
+        """A write may have come between the last check and the swap."""
+        olds, report = self._private("old"), self.reporter("Checking what the shards replaced.", 0.98, 0.99)
+        found = digests.of_keys(self.run, olds, self.move.kind, self.state, report)
+        kept = [at for at, digest in enumerate(found) if digest not in (EMPTY, self.state["replaced"][at])]
+        spare = {*self.shards} - {self.shards[at] for at in kept}
+        control.change(self.run, _DROP, sorted(spare), f"old:{self.state['token']}")
+        if kept:
+            where = listing([olds[at] for at in kept])
+            self.run.note(warning := f"A shard changed just as it was replaced. What it held is kept in {where}.")
+            self.state["sentence"] += f" {warning}"
+        self.go_to(WAITING)
+
+    def _changed_shards(self) -> list[bytes]:
+        """One that is gone has nothing to overwrite."""
+        report = self.reporter("Checking that nobody else has written to the shards.", 0, 0)
+        found = digests.of_keys(self.run, self.shards, self.move.kind, self.state, report)
+        entries = zip(self.shards, found, self.state["copied"], strict=True)
+        return [name for name, now, copied in entries if now not in (copied, EMPTY)]
+
+    def _private(self, word: str) -> list[bytes]:
+        return [stem(name) + f"{word}:{self.state['token']}".encode() for name in self.shards]
+
+    def _drop(self, word: str) -> None:
+        if "token" in self.state:
+            control.change(self.run, _DROP, self.shards, f"{word}:{self.state['token']}")
+
+
+def expiry_of(run: Run, names: list[bytes]) -> int:
+    """Of several keys, the one that lives longest decides."""
+    parts = [part for part in control.look(run.link, names) if part.type != "none"]
+    if len({part.type for part in parts}) > 1:
+        raise Failure(f"These keys are not all of one type: {listing(parts)}.")
+    expiries = [part.expiry for part in parts]
+    return NO_EXPIRY if NO_EXPIRY in expiries else max(expiries, default=NO_EXPIRY)

@@ -1,0 +1,175 @@
+"""The online move: fence, fill, verify, open, retire. Each step reads the records first, so any may be repeated."""
+
+from keywatch.servers.pacing import Work
+from keywatch_client.sharding.layout import stem
+from remediation.steps import lua
+from remediation.steps.halts import Failure, NotNow
+from remediation.steps.reshard import checks, chunks, control, delivery, fence
+from remediation.steps.reshard.chunks import Chunk
+from remediation.steps.reshard.control import SHARD, Move, Part, for_each, listing
+from remediation.steps.run import Run, State
+
+FILLING_SHARE = 0.65
+
+_SOW = lua.writing(
+    SHARD
+    + """
+local kind, layout, at = ARGV[1], ARGV[2], 3
+while at <= #ARGV do
+  local s = settle(shard_at(at))
+  if s.phase == 'filling' and s.layout == layout then
+    before_writing(s)
+    sow(s, kind, at + 2)
+    after_writing(s)
+  end
+  at = after_seeds(kind, at + 2)
+end
+"""
+)
+_OPEN = lua.writing(
+    for_each("""
+if s.layout ~= one or has_lost_data(settle(s)) then return true end
+if s.phase ~= 'filling' then return end
+start_record(s, 'open', one, s.previous)
+if s.timed then put(s, 'timed', 1) end
+if s.expiry then put(s, 'expiry', s.expiry) end
+""")
+)
+_ACCEPT_SHARD = lua.writing(
+    for_each("""
+if s.layout ~= one then start_record(s, 'filling', one, two)
+elseif has_lost_data(s) then call('HDEL', s.record, 'lost'); put(s, 'length', size(s.data))
+else return end
+put(s, 'rough', 1)
+""")
+)
+_ACCEPT_SOURCE = lua.writing(
+    for_each("""
+if s.phase == 'frozen' and has_lost_data(s) then put(s, 'length', 0) end
+if s.phase then return end
+if type_of(s.frozen) == 'none' then return start_record(s, 'open', one) end
+start_record(s, 'frozen', one)
+call('HSET', s.record, 'next', two, 'length', size(s.frozen), 'expiry', whole(expiry_of(s.frozen)))
+""")
+)
+
+
+def carry_out(run: Run, move: Move, state: State) -> None:
+    if state.get("step") == "done":
+        return
+    run.work = Work.GROW
+    if "step" not in state:
+        run.progress(0, f"Preparing the shards of {move.subject}.")
+        checks.refuse_eviction(run.link, move)
+        checks.refuse_lack_of_memory(run.link, move)
+        fence.prepare(run, move)
+        _advance(run, state, "fence")
+    if state["step"] == "fence":
+        _sound_shards(run, move)
+        fence.put_up(run, move)
+        _advance(run, state, "fill")
+    sources = _sound_sources(run, move)
+    if any(part.phase == "filling" for part in _sound_shards(run, move)):
+        _complete(run, move, state, sources)
+    run.work = Work.FREE
+    control.replicate(run, move.target.names)
+    _sound_shards(run, move)
+    control.retire(run, move)
+    control.report_strays(run, move)
+    _advance(run, state, "done")
+
+
+def adopt(run: Run, move: Move, state: State) -> None:
+    """Finish another request's move. What it has lost by now was in this request's plan, and is accepted."""
+    if "step" not in state:
+        control.change(run, _ACCEPT_SHARD, move.target.names, move.target.dump(), move.source.dump())
+        control.change(run, _ACCEPT_SOURCE, move.source.names, move.source.dump(), move.target.dump())
+        control.replicate(run, move.target.names)
+        _advance(run, state, "fence")
+    carry_out(run, move, state)
+
+
+def _advance(run: Run, state: State, step: str) -> None:
+    state["step"] = step
+    run.save()
+
+
+def _complete(run: Run, move: Move, state: State, sources: list[Part]) -> None:
+    if any(part.phase == "retired" for part in sources):
+        raise _stopped(move, "A server has gone back to an earlier state")
+    processes = control.processes(run.link, move)
+    if state.setdefault("processes", processes) != processes:
+        # Verifying also fills what is missing, so it is enough to start that again.
+        state.update(processes=processes, step="fill" if state["step"] == "fill" else "verify")
+        state.pop("place", None)
+    if state["step"] == "fill":
+        _pass(run, move, state, sources, verifying=False)
+        _advance(run, state, "verify")
+    if state["step"] == "verify":
+        _pass(run, move, state, sources, verifying=True)
+        _advance(run, state, "open")
+    run.work = Work.FREE
+    run.progress(0.99, f"Waiting for the replicas to have all of {move.subject}.")
+    control.replicate(run, move.target.names)
+    _sound_sources(run, move)
+    _sound_shards(run, move)
+    if cause := checks.eviction_risk(run.link, move):
+        raise NotNow(f"Paused: {cause}", 5)
+    if damaged := control.change(run, _OPEN, move.target.names, move.target.dump()):
+        raise _stopped(move, f"The shard {listing(list(damaged))} has lost data or its routing record")
+
+
+def _pass(run: Run, move: Move, state: State, sources: list[Part], *, verifying: bool) -> None:
+    target, total = move.target, max(sum(part.length for part in sources), 1)
+    start, span = (FILLING_SHARE, 0.98 - FILLING_SHARE) if verifying else (0, FILLING_SHARE)
+
+    def report(passed: int) -> None:
+        doing = f"{'Verifying' if verifying else 'Moving'} {move.subject}: {passed:,} of {total:,} elements."
+        run.progress(start + span * min(passed / total, 1), doing)
+
+    def seeds(index: int, chunk: Chunk) -> list[bytes | int]:
+        name, ttls = target.names[index], chunk.ttls()
+        head = sources[chunk.source].expiry, len(chunk.fields), int(bool(ttls))
+        return [name, stem(name), *head, *chunk.fields, *chunk.values, *ttls]
+
+    for chunk in chunks.walk(run, [part.holder for part in sources], move.kind, state, report):
+        parcels = _lacking(run, move, chunk) if verifying else chunks.spread(target, chunk)
+        delivery.send(run, _SOW, target, parcels, [move.kind, target.dump()], seeds)
+
+
+def _lacking(run: Run, move: Move, chunk: Chunk) -> list[delivery.Parcel]:
+    """Most of these were deleted by a client, and are marked. The script that fills them in knows."""
+    found = list(delivery.mismatches(run, move.target, chunk, move.kind))
+    for index, _, other in found:
+        if other.fields:
+            name, marks = move.target.names[index], [b"." + field for field in other.fields]
+            phase, *marked = run.read(run.link.node_of(name), ["HMGET", stem(name) + b"record", "phase", *marks])[0]
+            if phase == b"filling" and None in marked:
+                run.note(f"Something wrote to {control.show(name)} without the library. What it wrote was kept.")
+    return [(index, absent) for index, absent, _ in found if absent.fields]
+
+
+def _sound_shards(run: Run, move: Move) -> list[Part]:
+    parts = control.look(run.link, move.target.names)
+    if missing := [part for part in parts if part.layout != move.target]:
+        raise _stopped(move, f"The routing record of {listing(missing)} is missing")
+    if short := [part for part in parts if part.has_lost_data]:
+        raise _stopped(move, f"The shard {listing(short)} has lost data")
+    return parts
+
+
+def _sound_sources(run: Run, move: Move) -> list[Part]:
+    parts = control.look(run.link, move.source.names)
+    if unfenced := [part for part in parts if not part.is_fenced]:
+        raise _stopped(move, f"The fence of {listing(unfenced)} is gone")
+    if short := [part for part in parts if part.has_lost_data]:
+        raise _stopped(move, f"The frozen data of {listing(short)} is gone")
+    return parts
+
+
+def _stopped(move: Move, cause: str) -> Failure:
+    frozen = control.show(stem(move.source.names[0]) + b"frozen") + " and its like" * (move.source.shards > 1)
+    return Failure(
+        f"{cause}, perhaps by eviction or a restart. The move has stopped, and {frozen} was not deleted. "
+        f"A new request to reshard {move.subject} finishes it with the data that is left."
+    )

@@ -1,0 +1,62 @@
+"""What the shards will look like, from a sample of the key's real fields."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keywatch_client.sharding.layout import Layout
+from remediation.steps.link import Link, Node
+from remediation.steps.reshard import checks, chunks
+from remediation.steps.reshard.control import Part
+
+SAMPLE_FIELDS, SAMPLE_BYTES, FIELDS_PER_READ = 20_000, 4 * 1024**2, 500
+_SCAN = {"hash": "HSCAN", "set": "SSCAN", "zset": "ZSCAN"}
+# In a listpack each string has a length before it and after it.
+_PACKED_OVERHEAD = 2
+
+
+@dataclass(frozen=True)
+class Sample:
+    kind: str
+    length: int
+    bytes_per_element: float
+    fields: list[bytes]
+    # Fields with their values or scores, one after the other.
+    items: list[bytes]
+    shows_skew: bool
+
+    def lengths(self, layout: Layout) -> NDArray[np.float64]:
+        """Each shard's length. Of the differences in a sample, only what chance does not explain is kept."""
+        counts = np.bincount(chunks.indexes_of(layout, self.fields), minlength=layout.shards).astype(np.float64)
+        mean, taken = counts.mean(), min(len(self.fields) / max(self.length, 1), 1)
+        trust = max(1 - mean * (1 - taken) / counts.var(), 0) if counts.var() and self.shows_skew else 0
+        return (mean + trust * (counts - mean)) * self.length / max(len(self.fields), 1)
+
+    def sizes(self, node: Node, lengths: NDArray[np.float64]) -> NDArray[np.float64]:
+        """A short collection of short strings is packed into one allocation."""
+        config = node.reader.config(f"{self.kind}-max-*")
+        limits = {name.replace("ziplist", "listpack"): int(number) for name, number in config.items()}
+        entries, value = (limits.get(f"{self.kind}-max-listpack-{name}", 0) for name in ("entries", "value"))
+        packed = sum(len(item) + _PACKED_OVERHEAD for item in self.items) / max(len(self.fields), 1)
+        is_packed = (lengths <= entries) & (max(map(len, self.items), default=0) <= value)
+        return lengths * np.where(is_packed, packed, self.bytes_per_element)
+
+
+def take_sample(link: Link, parts: list[Part], kind: str) -> Sample:
+    """A scan goes in the order of a salted hash, so its first pages are a fair sample."""
+    per_element, filled = checks.bytes_per_element(link, parts), [part for part in parts if part.length]
+    wanted = max(min(SAMPLE_FIELDS, int(SAMPLE_BYTES / per_element)), 1)
+    chosen = filled[:: max(len(filled) // 256, 1)]
+    quota, stride = wanted // max(len(chosen), 1) + 1, 1 if kind == "set" else 2
+    count = max(min(FIELDS_PER_READ, quota, int(SAMPLE_BYTES / 8 / per_element)), 1)
+    items: list[bytes] = []
+    for part in chosen:
+        cursor, end = None, len(items) + quota * stride
+        while cursor != b"0" and len(items) < end:
+            cursor, found = link.node_of(part.name).read([_SCAN[kind], part.holder, cursor or 0, "COUNT", count])[0]
+            items += found
+    length = sum(part.length for part in parts)
+    # Equal helpings from each old shard, or none from some, say nothing of how the new ones will compare.
+    shows_skew = len(parts) == 1 or len(items) // stride >= length
+    return Sample(kind, length, per_element, items[::stride], items, shows_skew)
