@@ -4,6 +4,7 @@ import hashlib
 import re
 
 _ESCAPE = re.compile(rb'\\(\\|"|x[0-9a-fA-F]{2})')
+_OUTER_SPACE = re.compile(r"\A | \Z")
 EMPTY = '""'
 
 
@@ -17,7 +18,7 @@ def show(key: bytes, limit: int | None = None) -> str:
     if not text.isprintable():
         text = "".join(char if char.isprintable() else _hex(char) for char in text)
     # Forms strip outer spaces and pages hide them, which would make this another key's name.
-    return re.sub(r"\A | \Z", r"\\x20", text)
+    return _OUTER_SPACE.sub(r"\\x20", text) if " " in text else text
 
 
 def parse(text: str) -> bytes:

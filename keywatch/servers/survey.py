@@ -31,8 +31,11 @@ def require_scanning(address: Address, capabilities: Capabilities) -> None:
 
 
 def _describe(topology: Topology, connection: Connection, db: int | None) -> dict[str, Any]:
-    capabilities, info = probe(connection), connection.info()
-    require_scanning(connection.address, capabilities)
+    info, capabilities = connection.info(), {}
+    # A node that is loading refuses the probes. A scan waits for it, and tries them then.
+    if info.get("loading") != "1":
+        capabilities = probe(connection)
+        require_scanning(connection.address, capabilities)
     if db and connection.ask("SELECT", db) is None:
         raise Unsuitable(f"{connection.address} has no database {db}, or the account may not SELECT it.")
     product = "Valkey" if "valkey_version" in info else "Redis"

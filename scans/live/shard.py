@@ -70,23 +70,33 @@ class ShardScan:
                 if not self._scan(connections.enter_context):
                     return 0
         except ServerError as error:
-            # What was tallied since the checkpoint would be counted twice.
-            state = self.state = ShardState.from_json(self._saved)
-            cause = (
-                f"{state.node or state.primary} answered {error.code}." if isinstance(error, Refused) else str(error)
-            )
-            may_pass = isinstance(error, Unreachable) or (isinstance(error, Refused) and error.is_temporary)
-            if may_pass and state.failures < len(RETRY_SECONDS):
-                state.failures += 1
-                self._report(f"Trying again: {cause}")
-                self._checkpoint()
-                return RETRY_SECONDS[state.failures - 1]
-            seen = f"stopped after {state.keys_seen:,} keys" if state.keys_seen else "could not be done"
-            state.gaps.append(f"The scan of {state.name} {seen}. {cause}")
-            self._close_database()
+            if (delay := self._recover(error)) is not None:
+                return delay
         self._note_misses()
         self.state.finished = True
         return None
+
+    def _recover(self, error: ServerError) -> float | None:
+        """The seconds until another try, or None after noting what is missed."""
+        # What was tallied since the checkpoint would be counted twice.
+        state = self.state = ShardState.from_json(self._saved)
+        node, cause = state.node or state.primary, str(error)
+        if isinstance(error, Refused):
+            cause = f"{node} is loading its data." if error.code == "LOADING" else f"{node} answered {error.code}."
+        if isinstance(error, Refused) and error.code == "LOADING" and state.paused_seconds < LONGEST_PAUSE_SECONDS:
+            status, delay = f"Paused: {cause}", REPORT_SECONDS
+            state.paused_seconds += delay
+        elif _may_pass(error) and state.failures < len(RETRY_SECONDS):
+            status, delay = f"Trying again: {cause}", RETRY_SECONDS[state.failures]
+            state.failures += 1
+        else:
+            seen = f"stopped after {state.keys_seen:,} keys" if state.keys_seen else "could not be done"
+            state.gaps.append(f"The scan of {state.name} {seen}. {cause}")
+            self._close_database()
+            return None
+        self._report(status)
+        self._checkpoint()
+        return delay
 
     def _scan(self, keep: Callable[[Any], Any]) -> bool:
         """True when it reached the end."""
@@ -246,6 +256,10 @@ class ShardScan:
     def _checkpoint(self) -> bool:
         self._saved = self.state.to_json()
         return self._listener.checkpoint(self._saved)
+
+
+def _may_pass(error: ServerError) -> bool:
+    return isinstance(error, Unreachable) or (isinstance(error, Refused) and error.is_temporary)
 
 
 def _add(sentences: list[str], sentence: str) -> None:

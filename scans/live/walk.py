@@ -156,7 +156,7 @@ class Walk:
         self.sizes.allow_for(self.pipeline.best_round_trip)
         # Enough names to keep the server busy while the next page is on its way.
         name_bytes = sum(map(len, names[:16])) / 16 + 1
-        self._page_limit = int(min(2 * count + ANALYSIS_BATCH, MOST_WAITING_NAME_BYTES / name_bytes))
+        self._page_limit = int(min(2 * count + self.sizes.analysis, MOST_WAITING_NAME_BYTES / name_bytes))
 
     def _size(self, names: list[bytes]) -> Errand:
         sizes = yield Batch(_fill(_SIZING, names), len(names), self.sizes.sizing, len(names))

@@ -147,7 +147,7 @@ def test_one_scan_runs_at_a_time(cast, instance):
 @pytest.fixture
 def half_done(cast, instance, server, monkeypatch):
     load(server, small_keys(20_000))
-    monkeypatch.setattr(shard, "CHECKPOINT_SECONDS", 0.05)
+    monkeypatch.setattr(shard, "CHECKPOINT_SECONDS", 0.02)
     monkeypatch.setattr(shard, "REPORT_SECONDS", 0)
     monkeypatch.setattr(Lease, "should_yield", lambda self: True)
     started = workflow.start(cast.requester, instance)

@@ -1,6 +1,8 @@
 import json
 import time
 
+import pytest
+
 from keywatch.servers.pacing import FULL
 from keywatch.servers.topology import discover
 from lab.keyspaces import load, small_keys
@@ -34,6 +36,12 @@ class Interrupted:
         self.target, self.fault, self.options, self.statuses = target, fault, Options(**options), []
 
     def run(self):
+        with pytest.MonkeyPatch.context() as self.patch:
+            # The first slice is one page of keys.
+            self.patch.setattr("scans.live.shard.CHECKPOINT_SECONDS", 0)
+            return self._run()
+
+    def _run(self):
         states = []
         for planned in ShardState.plan(discover(self.target)):
             self.saved = planned.to_json()
@@ -42,6 +50,7 @@ class Interrupted:
                     assert self.saved["cursor"] != "0"
                     self.fault, fault = None, self.fault
                     fault()
+                    self.patch.setattr("scans.live.shard.CHECKPOINT_SECONDS", 0.1)
                 time.sleep(delay)
             states.append(shard.state)
         assert self.fault is None, "The scan ended before the fault."

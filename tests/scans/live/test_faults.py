@@ -3,21 +3,23 @@
 import pytest
 
 from keywatch.servers import connection, reading
+from keywatch.servers.pacing import FULL
 from keywatch.servers.slots import slot_of
 from keywatch.servers.target import Target
 from lab.planted import PLANTED
 from lab.proxy import Proxy
-from lab.servers import Cluster, Replicated, Sentinelled
+from lab.servers import Cluster, Replicated, Sentinelled, Server
 from scans.live import shard
+from scans.live.deployment import scan
+from scans.live.options import Options
 from tests.scans.live.scanning import Interrupted, fill, found, scan_fast
 
-SMALL = 12_000
+SMALL = 6000
 ALL_KEYS = SMALL + len(PLANTED) + 2
 
 
 @pytest.fixture(autouse=True)
-def short_slices(monkeypatch):
-    monkeypatch.setattr(shard, "CHECKPOINT_SECONDS", 0.02)
+def quick_retries(monkeypatch):
     monkeypatch.setattr(shard, "RETRY_SECONDS", (0.05, 0.1, 0.2))
 
 
@@ -36,6 +38,16 @@ def test_a_scan_resumes_from_its_cursor(server):
 
 def test_a_restart_starts_the_scan_again(server):
     assert_whole(Interrupted(fill(server, SMALL).target, server.restart).run())
+
+
+def test_a_node_that_is_loading_pauses_the_scan(start):
+    server = fill(start(Server("key-load-delay 400", "loading-process-events-interval-bytes 1024")), SMALL)
+    server.client.save()
+    server.kill()
+    server.start()
+    statuses = set()
+    assert_whole(scan(server.target, Options(pace=FULL), lambda progress: statuses.add(progress.status)))
+    assert f"Paused: {server.address} is loading its data." in statuses
 
 
 def test_a_dead_replica_hands_over_to_the_primary(start):
