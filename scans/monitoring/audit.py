@@ -84,7 +84,7 @@ def _check(instance: Instance) -> tuple[list[Outcome], list[str]]:
 
 
 def _latest_scan(instance: Instance) -> Scan | None:
-    finished = instance.scans.filter(state__in=[Scan.State.SUCCEEDED, Scan.State.FAILED])
+    finished = instance.scans.filter(state__in=[Scan.State.SUCCEEDED, Scan.State.FAILED], from_files=False)
     return finished.filter(address_digest=instance.address_digest).first()
 
 
