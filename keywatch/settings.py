@@ -4,8 +4,10 @@ from importlib.resources import files
 from pathlib import Path
 
 import environ
+from django.conf import global_settings
+from django.core.exceptions import ImproperlyConfigured
 
-from keywatch import home
+from keywatch import home, units
 from keywatch.keyring import Keyring
 
 env = environ.Env()
@@ -94,6 +96,16 @@ STORAGES = {
     },
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
+
+# One folder for both, so that storing an upload is a rename and one sweep finds all that is left over.
+KEYWATCH_UPLOAD_DIR = FILE_UPLOAD_TEMP_DIR = env.str("KEYWATCH_UPLOAD_DIR", "") or str(home.folder("uploads"))
+KEYWATCH_UPLOAD_LIMIT = units.parse_size(env.str("KEYWATCH_UPLOAD_LIMIT", "4 GiB"))
+FILE_UPLOAD_HANDLERS = ["scans.snapshots.uploads.SizeLimit", *global_settings.FILE_UPLOAD_HANDLERS]
+DATA_UPLOAD_MAX_NUMBER_FILES = 500
+_sources = (entry.partition("=") for entry in env.list("KEYWATCH_RDB_SOURCES", default=[]))
+KEYWATCH_RDB_SOURCES = {name.strip(): place.strip() for name, _, place in _sources}
+if not all(place.startswith(("/", "s3://")) for place in KEYWATCH_RDB_SOURCES.values()):
+    raise ImproperlyConfigured("Write each of KEYWATCH_RDB_SOURCES as NAME=/FOLDER or NAME=s3://BUCKET/PREFIX.")
 
 if env.str("KEYWATCH_DATABASE_URL", ""):
     DATABASES = {"default": {**env.db("KEYWATCH_DATABASE_URL"), "CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}}

@@ -34,6 +34,10 @@ class S3:
         command = [program, "server", "-s3", f"-dir={self.folder}", f"-s3.config={self.folder / 's3.json'}"]
         command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1", "-master.telemetry=false"]
         command += ["-master.volumeSizeLimitMB=64", "-master.raftHashicorp", "-volume.minFreeSpace=0"]
+        command += [
+            "-s3.port.iceberg=0",
+            *(f"-{part}.localSocket={self.folder / part}.sock" for part in ("filer", "s3")),
+        ]
         command += [f"-{part}.port={port}" for part, port in ports.items()]
         with (self.folder / "log").open("w") as log:
             self.process = subprocess.Popen(command, cwd=self.folder, env={}, stdout=log, stderr=log)

@@ -14,6 +14,7 @@ from scans.models import Finding, Instance, Scan
 
 router = Router(tags=["scans"])
 router.add_router("", "scans.monitoring.api.router")
+router.add_router("", "scans.snapshots.api.router")
 router.add_router("", "scans.watching.api.router")
 
 

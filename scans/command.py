@@ -1,6 +1,7 @@
-"""`keywatch scan`: find the big keys of a Redis or Valkey deployment. It writes nothing to the server.
+"""`keywatch scan`: find the big keys of a Redis or Valkey deployment, or of its RDB files.
 
-It exits 0 for a complete scan, 1 for one that is incomplete or a sample, and 2 if it could not start.
+It writes nothing to the server. It exits 0 for a complete scan, 1 for one that is incomplete or a sample,
+and 2 if it could not start or a file is bad.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,7 @@ from scans.live.options import Options
 
 def main(arguments: list[str]) -> int:
     parser = _parser()
-    given = parser.parse_args(arguments)
+    given = parser.parse_intermixed_args(arguments)
     try:
         report, hot = _look(given)
     except (ValueError, OSError, ServerError) as error:
@@ -47,13 +49,17 @@ def main(arguments: list[str]) -> int:
     return 0 if report.complete and (hot is None or hot.complete) else 1
 
 
+_TARGETS = (
+    "redis://[user:password@]host[:port][/db], rediss://, redis+sentinel:// or unix://; "
+    "or RDB files, one for each shard (plain, gzip or zstd; an AOF's folder; - for standard input)"
+)
 _NOTHING_FOUND: dict[str, list[Any]] = {"big_keys": [], "hot_keys": [], "patterns": []}
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="keywatch scan", description=__doc__)
     add, size, count = parser.add_argument, _checked(units.parse_size), _checked(units.parse_count)
-    add("target", metavar="URL", help="redis://[user:password@]host[:port][/db], rediss://, redis+sentinel://, unix://")
+    add("targets", metavar="TARGET", nargs="+", help=_TARGETS)
     add("--json", action="store_true", help="print the whole report as JSON")
     add("--pace", type=str.lower, choices=PACES, default="gentle", help="gentle (the default) is safe at any hour")
     add("--urgent", action="store_true", help="go on at a minimum pace where the scan would pause")
@@ -61,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--db", type=count, help="only this database")
     add("--sample", action="store_true", help="estimate from about five seconds of keys")
     add("--top", type=count, default=20, metavar="N", help="rows in each table (default: %(default)s)")
+    add("--all-keys", type=Path, metavar="FILE", help="list every key of RDB files, to a .csv or .jsonl file")
     add("--hot", type=count, metavar="SECONDS", help="then watch this long for hot keys")
     add("--allow-monitor", action="store_true", help="let --hot sample with MONITOR bursts that the server ends")
 
@@ -91,7 +98,7 @@ def _checked(parse: Callable[[str], int]) -> Callable[[str], int]:
 
 
 def _target(given: argparse.Namespace) -> Target:
-    target = parse_url(given.target, may_read_files=True)
+    target = parse_url(given.targets[0], may_read_files=True)
     files = {"ca": given.cacert, "certificate": given.cert, "private_key": given.key}
     if given.insecure or any(files.values()):
         tls = replace(target.tls or Tls(), **{name: path.read_text() for name, path in files.items() if path})
@@ -111,24 +118,48 @@ def _options(given: argparse.Namespace) -> Options:
 
 def _look(given: argparse.Namespace) -> tuple[Report, Any]:
     """The scan's report, and the hot keys if they were asked for."""
+    if all(map(_is_file, given.targets)):
+        return _read_files(given), None
+    if len(given.targets) > 1:
+        raise ValueError("Give one URL, or RDB files that exist.")
+    if given.all_keys:
+        raise ValueError("--all-keys needs an RDB file. Listing every key of a live server would load it.")
     target, options = _target(given), _options(given)
     if given.hot is None:
         if given.allow_monitor:
             raise ValueError("--allow-monitor goes with --hot SECONDS.")
-        return _scan(target, options), None
+        return _with_progress(partial(scan, target, options)), None
     from scans.hot.command import check_seconds, watch
 
     check_seconds(given.hot)
-    report = _scan(target, options)
+    report = _with_progress(partial(scan, target, options))
     return report, watch(target, given.hot, given.allow_monitor, report, pace=options.pace)
 
 
-def _scan(target: Target, options: Options) -> Report:
+def _is_file(target: str) -> bool:
+    """Or meant as one. A bare host:port, or a socket's path, is a server."""
+    if "://" in target:
+        return False
+    if os.path.exists(target):
+        return not Path(target).is_socket()
+    return target == "-" or bool({".rdb", ".aof", ".gz", ".zst"} & set(Path(target).suffixes))
+
+
+def _read_files(given: argparse.Namespace) -> Report:
+    if given.sample or given.hot is not None or given.allow_monitor:
+        raise ValueError("--sample and --hot need a live server. A file is always read whole.")
+    from scans.rdb.command import scan_files
+
+    thresholds, scope = _options(given).thresholds, {"match": given.match, "db": given.db, "all_keys": given.all_keys}
+    return _with_progress(lambda show: scan_files(given.targets, thresholds, on_progress=show, **scope))
+
+
+def _with_progress(run: Callable[[Callable[[Any], None]], Report]) -> Report:
     if sys.stderr.isatty():
         from scans.terminal import progress_bar
 
         with progress_bar() as show:
-            return scan(target, options, show)
+            return run(show)
     said = {""}
 
     def say_pauses(progress: Any) -> None:
@@ -136,4 +167,4 @@ def _scan(target: Target, options: Options) -> Report:
             said.add(kind)
             print(progress.status, file=sys.stderr)
 
-    return scan(target, options, say_pauses)
+    return run(say_pauses)

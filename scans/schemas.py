@@ -109,6 +109,8 @@ class ScanOut(Schema):
     match: str
     db: int | None
     sample: bool
+    from_files: bool
+    snapshot_at: datetime | None = Field(description="When its RDB files were saved.")
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None

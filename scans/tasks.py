@@ -1,4 +1,5 @@
 import scans.monitoring.tasks
+import scans.snapshots.tasks
 import scans.watching.tasks  # noqa: F401
 from keywatch.celery import every
 from scans import workflow

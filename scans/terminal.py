@@ -45,7 +45,8 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
 def print_report(report: Report, top: int, hot: Any = None) -> None:
     console, summary = _console(), report.summary()
     about = "about " if report.sampled or report.sizes_estimated else ""
-    console.print(f"{about}{units.count(summary['keys'], 'key')}, {about}{units.size(summary['bytes'])}", style="bold")
+    keys = "about " * report.sampled + units.count(summary["keys"], "key")
+    console.print(f"{keys}, {about}{units.size(summary['bytes'])}", style="bold")
     for source in report.sources:
         console.print(f"Read {source['shard']} from the {source['role']} {source['node']}.", style="dim")
     if report.big_keys:

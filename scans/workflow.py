@@ -81,7 +81,7 @@ def start_scheduled() -> None:
         with transaction.atomic():
             unclaimed = Instance.objects.filter(pk=instance.pk, next_scan_at=instance.next_scan_at)
             claimed = unclaimed.update(next_scan_at=instance.next_scheduled_scan())
-            if claimed and not instance.scans.filter(state__in=Scan.UNFINISHED).exists():
+            if claimed and not instance.scans.filter(state__in=Scan.UNFINISHED, from_files=False).exists():
                 start(None, instance)
 
 

@@ -22,6 +22,7 @@ from scans.fleet.instance_form import LARGEST_DB
 from scans.fleet.settings_form import LIMIT_FIELDS, SCHEDULE_FIELDS, THRESHOLD_FIELDS, LimitsForm
 from scans.models import Finding, Instance, Scan, ThresholdRule
 from scans.monitoring.pages import MonitoringPages
+from scans.snapshots.pages import SnapshotPages
 from scans.watching.pages import HotPages
 
 
@@ -58,7 +59,7 @@ def _folded(title: str, *fields: str, description: str = "") -> Any:
 
 
 @admin.register(Instance)
-class InstanceAdmin(HotPages, MonitoringPages, FleetPages, TeamAdmin):
+class InstanceAdmin(HotPages, MonitoringPages, SnapshotPages, FleetPages, TeamAdmin):
     menu = ("Watch", 10)
     edit_role = Role.ADMIN
     list_display = ["name", "address", "environment", "team", "health", "last_scan", "keys", "memory", "findings"]
@@ -204,6 +205,7 @@ class InstanceAdmin(HotPages, MonitoringPages, FleetPages, TeamAdmin):
 def with_figures(instances: QuerySet) -> QuerySet:
     """Adds what the list shows, in a fixed number of queries."""
     whole = Scan.objects.filter(Q(match="", db=None), instance=OuterRef("pk"), complete=True)
+    whole = whole.order_by(Scan.AS_OF.desc(), "-pk")
     findings = Finding.objects.filter(instance=OuterRef("pk"), state=Finding.State.OPEN).order_by().values("instance")
     return (
         instances.select_related("environment", "team")

@@ -20,7 +20,8 @@ from scans.rdb.reader import Batch, Reader
 from scans.rdb.result import IDLE_LIMITS, LONGEST_SHOWN_NAME, MOST_LISTED, FileResult
 from scans.rdb.source import Readable
 
-PROGRESS_SECONDS = 0.2
+PROGRESS_SECONDS, LONGEST_CACHE_LOAD_SECONDS = 0.2, 3
+COMPILING = "Compiling the reader. This happens once, and takes about half a minute."
 # Patterns are tidied between steps, as they are between a live scan's batches.
 _GROUPS_AT_ONCE = 4096
 # A new key's LFU counter starts here.
@@ -41,7 +42,7 @@ def analyse(
     *,
     size: int | None = None,
     modified_at: float | None = None,
-    on_progress: Callable[[int, int], None] = lambda keys, stored_bytes: None,
+    on_progress: Callable[[int, int, str], None] = lambda keys, stored_bytes, status: None,
     on_keys: Callable[[Batch], None] = lambda batch: None,
 ) -> FileResult:
     """Raises BadFile. `modified_at` dates a file that is too old to hold its own date."""
@@ -63,7 +64,8 @@ def analyse(
                 on_keys(batch)
                 keys += len(batch.keys)
             if time.monotonic() - reported > PROGRESS_SECONDS:
-                on_progress(keys, reader.source.stored_bytes_read)
+                is_compiling = not reader.is_ready and time.time() - started > LONGEST_CACHE_LOAD_SECONDS
+                on_progress(keys, reader.source.stored_bytes_read, COMPILING * is_compiling)
                 reported = time.monotonic()
     # A clock that runs ahead must not let this snapshot outrank later scans.
     dated = min(saved_at(), started)

@@ -50,8 +50,8 @@ def _results(
     stats = [os.fstat(sys.stdin.fileno()) if path == STANDARD_INPUT else path.stat() for path in files]
     total, keys_before, bytes_before = sum(stat.st_size for stat in stats), 0, 0
 
-    def show(keys: int, stored_bytes: int) -> None:
-        on_progress(Progress(keys_before + keys, (bytes_before + stored_bytes) * bool(total), total, ""))
+    def show(keys: int, stored_bytes: int, status: str) -> None:
+        on_progress(Progress(keys_before + keys, (bytes_before + stored_bytes) * bool(total), total, status))
 
     for path, stat in zip(files, stats, strict=True):
         is_input = path == STANDARD_INPUT

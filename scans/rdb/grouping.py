@@ -1,7 +1,7 @@
 """Counts keys in groups that the analysis cannot tell apart, so that Python sees a group and not its keys.
 
 A group's label is the rough shape of its names, then their kind, their size as a power of two, and their class of
-TTL. The rule that makes a shape is `shapes.treatment`, compiled here. Hash tags are counted in a table of the same kind.
+TTL. The rule that makes a shape is `shapes.treatment`, compiled here. Hash tags have a table like it.
 """
 
 import secrets

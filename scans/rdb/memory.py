@@ -9,7 +9,6 @@ from scans.rdb.layout import ABSENT, EMBSTR, INT, RAW
 from scans.rdb.machine import bit_length, compiled
 
 OBJECT, POINTER = 16, 8
-FIELD_TTL = 16
 QUICKLIST = 40
 # With its first node, which has every level.
 SKIPLIST = 688

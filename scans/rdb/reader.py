@@ -71,6 +71,11 @@ class Reader:
         file["scratch"] = self._scratch.ctypes.data
         file["file_bytes"] = _NO_END if size is None or self.source.is_compressed else size
 
+    @property
+    def is_ready(self) -> bool:
+        """The walk has been compiled, or loaded from the cache."""
+        return bool(records.walk.signatures)  # type: ignore[attr-defined]
+
     def batches(self) -> Generator[Batch | None, None, None]:
         """Gives None now and then while inside a large key. Raises BadFile, at the latest after the last batch."""
         try:

@@ -128,9 +128,10 @@ def _quicklist(file: Any, key: Any, has_listpacks: bool) -> None:
             if nodes == 1 and file.packs_lists and size <= 8192:
                 key.encoding, key.bytes = LISTPACK, memory.packed(file, size)
         else:
-            # A server gives a large element a node of its own. If that is packed, 17 bytes are not the element.
+            # A server gives a large element a node of its own. A packed one has a frame round the element.
             key.length += 1
-            key.largest = max(key.largest, size - 17 * (container == _PACKED_NODE))
+            frame = 0 if container == _PLAIN_NODE else 16 if has_listpacks and size < 2**28 else 17
+            key.largest = max(key.largest, size - frame)
 
 
 @compiled
@@ -167,11 +168,11 @@ def _hash(file: Any, key: Any, ttls: int) -> None:
     largest = size = 0
     for _ in range(count):
         if ttls == _TTL_AS_NUMBER and number(file):
-            size += memory.FIELD_TTL
+            size += file.field_ttl
         name = skip_string(file)
         value = skip_string(file)
         if ttls == _TTL_AS_TIME and i64(take(file, 8)) != -1:
-            size += memory.FIELD_TTL
+            size += file.field_ttl
         largest = max(largest, name, value)
         size += memory.field(file, name, value)
     key.kind, key.encoding, key.length, key.largest = HASH, layout.HASHTABLE, count, largest

@@ -14,7 +14,7 @@ class BadFile(ValueError):
 
 
 class MemoryModel(NamedTuple):
-    """The defaults are Redis 6.2's. Numbers are bytes, measured on real servers."""
+    """The defaults are Redis 6.2's. Numbers are bytes. docs/rdb-files.md says which versions were measured."""
 
     # An empty hash table.
     table: int = 96
@@ -22,6 +22,7 @@ class MemoryModel(NamedTuple):
     radix_node: int = 244
     radix_entry: int = 16
     pending_entry: int = 24
+    field_ttl: int = 16
     # Packed values count as what the allocator gave, and not as their length.
     rounds_packed: bool = False
     # A list of one node is a bare listpack.
@@ -43,7 +44,7 @@ _8_2 = _7_2._replace(joins_strings_to=64)
 _8_4 = _8_2._replace(rounds_packed=False, counts_requested=True, radix_node=37, radix_entry=0, pending_entry=64)
 _8_6 = _8_4._replace(joins_fields=True, joins_members=True)
 _VALKEY_8_1 = _7_2._replace(
-    table=80, joins_strings_to=64, joins_fields=True, has_buckets=True, radix_node=25, radix_entry=0
+    table=80, joins_strings_to=64, joins_fields=True, has_buckets=True, radix_node=25, radix_entry=0, field_ttl=27
 )
 _VALKEY_9_1 = _VALKEY_8_1._replace(joins_strings_to=128, joins_members=True)
 _MODELS = {

@@ -19,8 +19,6 @@ from scans.rdb.result import FileResult, combine
 from scans.rdb.versions import BadFile
 from scans.snapshots import stores
 
-STARTING = "Starting the reader. The first time, it takes half a minute to compile."
-
 
 class _Cancelled(Exception):
     pass
@@ -67,15 +65,14 @@ def _run(lease: Lease) -> float | None:
 
 def _read(lease: Lease, scan: Scan, part: ScanPart) -> None:
     row, file = ScanPart.objects.filter(pk=part.pk), scan.files.get(pk=part.result["file"])
-    row.update(status=STARTING)
     # This brings Numba, which no other job needs.
     from scans.rdb.analysis import Scope, analyse
 
-    def report(keys: int, stored_bytes: int) -> None:
+    def report(keys: int, stored_bytes: int, status: str) -> None:
         progress = min(stored_bytes / max(file.bytes, 1), 0.99)
         with lease.held():
             # Cancelling a scan deletes its parts.
-            if not row.update(progress=progress * bool(keys), keys_scanned=keys, status="" if keys else STARTING):
+            if not row.update(progress=progress * (not status), keys_scanned=keys, status=status):
                 raise _Cancelled
 
     scope = Scope(scan.instance.thresholds(), db=scan.instance.db, in_cluster=scan.files.count() > 1)
