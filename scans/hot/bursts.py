@@ -20,6 +20,8 @@ from scans.hot.sightings import Load, Unusable
 # A saturated server loses about half its throughput during a burst, and there are two a second.
 BUSY_MILLISECONDS, CALM_MILLISECONDS = 15, 80
 CALM_CPU = 0.25
+# Twenty bursts of this many commands give a key with a hundredth of the traffic to within about 10%.
+ENOUGH_COMMANDS = 3000
 MOST_BYTES = 16 * 1024**2
 # MONITOR writes a binary byte as four characters, and starts each line with the time and the caller.
 GROWTH, LINE_BYTES = 4, 50
@@ -52,7 +54,7 @@ def burst_milliseconds(info: Info, load: Load) -> int:
         raise Unusable("Without INFO the free memory is unknown, so no burst is safe. Grant the account +info.")
     per_millisecond = (GROWTH * load.bytes_in + LINE_BYTES * load.ops) / 1000 + 1
     longest = CALM_MILLISECONDS if load.cpu < CALM_CPU else BUSY_MILLISECONDS
-    milliseconds = max(1, min(longest, int(MOST_BYTES / 2 / per_millisecond)))
+    milliseconds = max(1, int(min(longest, MOST_BYTES / 2 / per_millisecond, ENOUGH_COMMANDS * 1000 / (load.ops + 1))))
     used, limit = memory_share(info), int(info.get("maxmemory", 0))
     if limit and (used >= SHORT_MEMORY or (1 - used) * limit < 4 * per_millisecond * milliseconds):
         raise Unusable(

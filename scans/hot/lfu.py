@@ -41,7 +41,7 @@ class CounterWalk:
     def __init__(self, connection: Connection, info: Info, db: int | None, pace: Pace, mark: Mark | None) -> None:
         self._connection, self._run_id = connection, info.get("run_id", "")
         self._governor = Governor(pace, Work.READ, [connection])
-        self._batch = BatchSize(pace.batch_seconds, first=64, least=32, most=4000)
+        self._batch = BatchSize(pace.batch_seconds, first=64, least=32, most=5000)
         sizes = {number: keys for number, keys in key_counts(info).items() if db in (None, number)}
         self._total, self._seen, self._forbidden = sum(sizes.values()), 0, 0
         # A cursor is valid only in the process that issued it.
@@ -75,27 +75,28 @@ class CounterWalk:
             self._databases, self._cursor = self._databases[1:], b"0"
 
     def _walk(self, db: int, go_on: Callable[[], bool]) -> bool:
+        """While the server answers one page's questions, the last page is sifted and the next one is packed."""
+        node, cursor, has_more, questions = self._connection, self._cursor, True, b""
         names: list[bytes] = []
-        cursor, has_more = self._cursor, True
-        while has_more or names:
-            if not self._wait_turn(go_on):
-                return False
+        answered: tuple[list[bytes], list[Any]] = [], []
+        while (has_more or names) and self._wait_turn(go_on):
             scan = pack([["SCAN", cursor, "COUNT", self._batch.size]]) if has_more else b""
-            questions = b"".join([_QUESTION % (len(name), name) for name in names])
             began = time.monotonic()
-            self._connection.send(_TIME + scan + questions + _TIME)
-            before, *replies, after = self._connection.receive(len(names) + has_more + 2)
+            node.send(_TIME + scan + questions + _TIME)
+            self._keep(db, *answered)
+            before, *pages = node.receive(1 + has_more)
+            if pages and isinstance(pages[0], Refused):
+                raise pages[0]
+            next_cursor, next_names = pages[0] if pages else (b"0", [])
+            questions = b"".join([_QUESTION % (len(name), name) for name in next_names])
+            *counters, after = node.receive(len(names) + 1)
             seconds = time.monotonic() - began if isinstance(after, Refused) else _clock(after) - _clock(before)
             self._governor.spend(seconds)
             self._batch.record(len(names) or self._batch.size, seconds)
-            self._keep(db, names, replies[has_more:])
-            self._cursor, names = cursor, []
-            if has_more:
-                if isinstance(replies[0], Refused):
-                    raise replies[0]
-                cursor, names = replies[0]
-                has_more = cursor != b"0"
-        return True
+            self._cursor, answered = cursor, (names, counters)
+            cursor, names, has_more = next_cursor, next_names, next_cursor != b"0"
+        self._keep(db, *answered)
+        return not (has_more or names)
 
     def _wait_turn(self, go_on: Callable[[], bool]) -> bool:
         while go_on():

@@ -96,7 +96,7 @@ class NodeWatch:
         used: set[str] = set()
         info, first = self._read(node)
         end, charted = first.at + options.seconds, first
-        time.sleep(FIRST_LOOK_SECONDS)
+        time.sleep(FIRST_LOOK_SECONDS * bool(wanted))
         info, last = self._read(node)
         recent = last.since(first)
         while self._go_on():
@@ -108,10 +108,12 @@ class NodeWatch:
             # A source that has never worked is not tried again: each try would be one more error in the server's log.
             wanted = [source for source in wanted if source in used]
             # Jitter keeps the turns from falling in step with traffic that comes in waves.
-            time.sleep(max(0, min(last.at + TURN_SECONDS * random.uniform(0.7, 1.3), end) - time.monotonic()))
+            next_turn = min(last.at + TURN_SECONDS * random.uniform(0.7, 1.3), end)
+            is_done = leave_early and not wanted
+            time.sleep(0 if is_done else max(0, next_turn - time.monotonic()))
             info, now = self._read(node)
             recent, last = now.since(last), now
-            is_last = now.at >= end or (leave_early and not wanted)
+            is_last = now.at >= end or is_done
             if now.at - charted.at >= 1 or is_last:
                 step, charted = now.since(charted), now
                 if info:

@@ -17,7 +17,9 @@ from scans.hot.sightings import HOTKEYS, IDLE_CPU, LONGEST_NAME, MOST_KEYS, Load
 # If the worker dies, the server stops by itself after this long.
 LONGEST_RUN_SECONDS = 3
 BUSY_CPU = 0.5
-BUSY_RUN_SECONDS, CALM_RUN_SECONDS = 0.06, 0.3
+# Tracking costs about a microsecond a command, so a turn is sized in commands.
+BUSY_COMMANDS, CALM_COMMANDS = 8000, 50_000
+LONGEST_TURN_SECONDS = 0.3
 _STARTED = "collection-start-time-unix-ms"
 
 
@@ -38,7 +40,8 @@ class Tracker:
         for reply in (started, state):
             if isinstance(reply, Refused):
                 raise self._explain(reply)
-        time.sleep(BUSY_RUN_SECONDS if load.cpu >= BUSY_CPU else CALM_RUN_SECONDS)
+        commands = BUSY_COMMANDS if load.cpu >= BUSY_CPU else CALM_COMMANDS
+        time.sleep(min(commands / max(load.ops, 1), LONGEST_TURN_SECONDS))
         run = _run(self.connection.call("HOTKEYS", "GET"))
         if run.get(_STARTED) != _run(state).get(_STARTED):
             raise self._in_use()
