@@ -1,0 +1,3 @@
+from tests.remediation.desk import desk, redis
+
+__all__ = ["desk", "redis"]
