@@ -30,8 +30,8 @@ def crc64(crc: int, data: bytes) -> int:
 
 @entry_point
 def _update(state: Any, data: Any) -> int:
-    crc: int = state.crc
-    tables, start, whole = state.tables, np.int64(data.ctypes.data), len(data) & -16
+    crc: int = state[0].crc
+    tables, start, whole = state[0].tables, np.int64(data.ctypes.data), len(data) & -16
     for at in range(0, whole, 16):
         first, second = crc ^ i64(start + at), i64(start + at + 8)  # type: ignore[arg-type]
         crc = 0

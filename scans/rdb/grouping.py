@@ -72,9 +72,9 @@ class Table:
 
 
 @entry_point
-def count(counter: Any, keys: Any) -> int:
+def count(state: Any, keys: Any) -> int:
     """Lists at `counter.chosen` the keys that may be over a threshold, and returns how many."""
-    chosen = 0
+    counter, chosen = state[0], 0
     for row in range(len(keys)):
         key, ttl_class = keys[row], 0
         if key.expires != ABSENT:

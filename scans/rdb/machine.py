@@ -35,22 +35,17 @@ def compiled(function: F) -> F:
     return cast(F, register_jitable(**_OPTIONS)(function))
 
 
-def entry_point(function: Callable[[Any, Any], int]) -> Callable[[Any, Any], int]:
-    """Lets Python call `function(record, array)`, with the record in an array of one. It releases the GIL."""
-    inner, version = compiled(function), function.__name__ + _SOURCE_DIGEST
-
-    # Numba keys its cache on one source file and the closure. The digest makes it notice the other files.
-    def call(state: Any, items: Any) -> int:
-        return inner(state[0], items) if len(version) else 0
-
-    call.__qualname__ = function.__name__
+def entry_point(function: F) -> F:
+    """For a function that Python calls. It releases the GIL."""
+    # Numba would notice a change only in the function's own file. The name of its cache entry covers the others.
+    function.__qualname__ += f"_{_SOURCE_DIGEST[:16]}"
     compile_once = numba.njit(cache=True, nogil=True, **_OPTIONS)
     try:
-        return cast(Any, compile_once(call))  # type: ignore[no-any-return]
+        return cast(F, compile_once(function))
     except RuntimeError:
         # Neither the installation nor the user's cache folder can be written to.
         numba.config.CACHE_DIR = str(home.folder("compiled"))  # type: ignore[attr-defined]
-        return cast(Any, compile_once(call))  # type: ignore[no-any-return]
+        return cast(F, compile_once(function))
 
 
 def _operation(arity: int, emit: Callable[..., Any]) -> Callable[..., int]:

@@ -15,8 +15,9 @@ _AUXILIARY, _RESIZE, _EXPIRY_MS, _EXPIRY_SECONDS, _SELECT, _END = range(250, 256
 
 
 @entry_point
-def walk(file: Any, keys: Any) -> int:
+def walk(state: Any, keys: Any) -> int:
     """The keys are of the database that `file.db` named before the call."""
+    file = state[0]
     file.count, file.names_end = 0, file.names
     expires = idle = frequency = ABSENT
     while True:

@@ -25,7 +25,7 @@ return type(known) == 'number' and known or nil
 def keys_of(server):
     for database in server.client.info("keyspace"):
         client = server.connect(int(database[2:]))
-        yield from ((int(database[2:]), name, client) for name in client.keys())
+        yield from ((int(database[2:]), name, client) for name in client.keys("*"))
 
 
 def largest_element(client, name):
