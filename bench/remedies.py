@@ -61,13 +61,16 @@ class Bench:
         self.request(action, **params)
         return self.step("approve", label)
 
-    @property
-    def worker_megabytes(self) -> float:
-        return peak_megabytes(self.site.child("remedies@%h").pid)
+    def report_limits(self, subject: str) -> None:
+        each = ", ".join(f"{label} {ms:.1f}" if ms > 1 else f"{label} <1" for label, ms in self.slowest.items())
+        row(f"slowest command in ms, {subject}", each, "under 10", max(self.slowest.values()) < 10)
+        peak = peak_megabytes(self.site.child("remedies@%h").pid)
+        row("the worker's peak memory so far", f"{peak:.0f} MB", "under 200", peak < 200)
 
     def _until(self, condition: Callable[[Any], Any]) -> Any:
         while not condition(now := self.site.api(self.dba, self.path)):
-            time.sleep(0.25)
+            # As often as the request's page asks.
+            time.sleep(1)
         return now
 
 
@@ -108,45 +111,33 @@ def compare(what: str, ours: list[float], theirs: list[float], peer: str, target
     row(what, f"{own:.2f} s against {other:.2f} s: {other / own:.1f}x", f"{target:g}x {peer}", other / own >= target)
 
 
-def against_a_loop(on: Bench, kind: str, length: int, rounds: int = ROUNDS) -> None:
+def one_big_key(on: Bench, kind: str, length: int, rounds: int) -> None:
+    """Each way of deleting gets a freshly filled key, since a restored one lies differently in memory."""
+    on.slowest.clear()
     times: dict[str, list[float]] = {"loop": [], "gradual": [], "backup": [], "undo": []}
-    for _ in range(rounds):
+    for _ in range(rounds * (kind in COLLECTIONS)):
         fill(on.redis, KEY, kind, length)
         times["loop"].append(delete_by_hand(on.redis, kind))
         fill(on.redis, KEY, kind, length)
         times["gradual"].append(on.fix("gradual delete", "gradual_delete", backup=False))
-        if kind == "hash":
-            fill(on.redis, KEY, kind, length)
-            times["backup"].append(on.fix("backup", "unlink"))
-            times["undo"].append(on.step("undo", "undo"))
-            on.redis.delete(KEY)
-    compare(f"gradual delete, {kind} of {length:,}", times["gradual"], times["loop"], "the loop", 2)
-    if kind == "hash":
-        compare(f"backup and unlink, hash of {length:,}", times["backup"], times["loop"], "the loop", 1)
-        compare(f"undo, hash of {length:,}", times["undo"], times["loop"], "the loop", 1)
-
-
-def slowest_commands(on: Bench, kind: str, length: int) -> None:
-    on.slowest.clear()
-    fill(on.redis, KEY, kind, length)
-    on.fix("backup", "unlink")
-    on.step("undo", "undo")
+    for _ in range(rounds if kind == "hash" else 1):
+        on.redis.delete(KEY)
+        fill(on.redis, KEY, kind, length)
+        times["backup"].append(on.fix("backup", "unlink"))
+        times["undo"].append(on.step("undo", "undo"))
     if kind in ("list", "zset", "stream"):
-        on.fix("trim", "trim", keep=length // 2, newest="tail")
-        on.step("undo", "undo of trim")
+        on.fix("trim", "trim", keep=length * 9 // 10, newest="tail")
+        on.step("undo", "its undo")
     on.redis.config_set("lazyfree-lazy-expire", "yes")
     on.fix("expire", "expire", ttl="1 day")
-    if kind != "string":
-        on.fix("gradual delete", "gradual_delete", backup=False)
     on.redis.flushall()
-    each = ", ".join(f"{label} {ms:.1f}" if ms > 1 else f"{label} <1" for label, ms in on.slowest.items())
-    row(f"slowest command in ms, {kind} of {length:,}", each, "under 10", max(on.slowest.values()) < 10)
-    row(
-        f"worker's peak memory, up to {kind} of {length:,}",
-        f"{on.worker_megabytes:.0f} MB",
-        "under 200",
-        on.worker_megabytes < 200,
-    )
+
+    subject = f"{kind} of {length:,}"
+    if times["loop"]:
+        compare(f"gradual delete, {subject}", times["gradual"], times["loop"], "the loop", 2)
+    for label in ("backup", "undo") if kind == "hash" else ():
+        compare(f"{label}, {subject}", times[label], times["loop"], "the loop", 1)
+    on.report_limits(subject)
 
 
 def small_keys(on: Bench, count: int) -> None:
@@ -174,9 +165,7 @@ def small_keys(on: Bench, count: int) -> None:
     compare(f"{count:,} small keys by pattern", bare, peer, "redis-cli and xargs", 2)
     compare("the same with a backup", backed_up, peer, "redis-cli and xargs", 1)
     row("its undo", f"{on.step('undo', 'undo'):.2f} s")
-    slowest = max(on.slowest.values())
-    row("slowest command of these", f"{slowest:.1f} ms", "under 10 ms", slowest < 10)
-    row("worker's peak memory, up to these", f"{on.worker_megabytes:.0f} MB", "under 200", on.worker_megabytes < 200)
+    on.report_limits("small keys")
     on.redis.flushall()
 
 
@@ -200,7 +189,5 @@ def run() -> None:
         small_keys(on, scaled(1_000_000))
     with bench() as on:
         for length, rounds in ((scaled(1_000_000), ROUNDS), (scaled(10_000_000), 1)):
-            for kind in COLLECTIONS:
-                against_a_loop(on, kind, length, rounds)
             for kind in TYPES:
-                slowest_commands(on, kind, length)
+                one_big_key(on, kind, length, rounds)

@@ -31,6 +31,7 @@ FORM, EXPIRY = 1, 2
 # No key of more than 1,024 elements fits in SMALL, unless its encoding is compact, and then it is sized exactly.
 _VALUE = f"""
 local SMALL, BATCH_BYTES, STRING, DUMP = {SMALL_BYTES}, {BATCH_BYTES}, {STRING}, {DUMP}
+local type = type
 local function is_small(key)
   local bytes = pcall('MEMORY', 'USAGE', key, 'SAMPLES', 1024)
   return type(bytes) == 'number' and bytes <= SMALL
@@ -43,16 +44,16 @@ end
 """
 _READ = lua.reading(f"""{_VALUE}
 local criteria, codes, values, expiries, bytes = cjson.decode(ARGV[1]), {{}}, {{}}, {{}}, 0
-local filtered, found = next(criteria), 0
-for i = 2, #ARGV do
-  local key, code = ARGV[i], WAITING
+local filtered, found, arguments, min_idle = next(criteria), 0, ARGV, criteria.min_idle
+for i = 2, #arguments do
+  local key, code = arguments[i], WAITING
   local ttl = call('PTTL', key)
   if ttl == -2 then
     code = GONE
   elseif filtered and not meets(key, criteria) then
     code = UNMATCHED
   -- Before 7.2 even a failed read resets the idle time, which safe delete has yet to check.
-  elseif not criteria.min_idle or is_small(key) then
+  elseif not min_idle or is_small(key) then
     local value, form = value_of(key)
     if value then
       found, code, bytes = found + 1, form, bytes + #value
@@ -68,51 +69,58 @@ for i = 2, #ARGV do
 end
 return {{string.char(unpack(codes)), values, expiries}}
 """)
-# Outside a cluster one command can take all the keys, which is several times faster.
+# Outside a cluster one command takes a group of keys, which is several times faster. A group is small enough to be
+# still in the processor's cache when it is unlinked.
+_GROUP = 128
 _DELETE_UNCHANGED = lua.writing(f"""{_VALUE}
-local criteria, together, forms = cjson.decode(ARGV[1]), ARGV[2] == '1', ARGV[3]
-local count, filtered, codes, doomed = #forms, next(criteria), {{}}, {{}}
-local strings = together and not filtered and call('MGET', unpack(ARGV, 4, 3 + count))
-for i = 1, count do
-  local key, stored = ARGV[3 + i], ARGV[3 + count + i]
-  if strings and strings[i] == stored and forms:byte(i) == STRING then
-    codes[i] = DONE
-  elseif type_of(key) == 'none' then
-    codes[i] = GONE
-  elseif filtered and not meets(key, criteria) then
-    codes[i] = UNMATCHED
-  else
-    local value, form = value_of(key)
-    codes[i] = value == stored and form == forms:byte(i) and DONE or WAITING
+local criteria, together, forms, codes = cjson.decode(ARGV[1]), ARGV[2] == '1', ARGV[3], {{}}
+local count, filtered, arguments, byte = #forms, next(criteria), ARGV, string.byte
+for first = 1, count, {_GROUP} do
+  local last, doomed, found = math.min(first + {_GROUP - 1}, count), {{}}, 0
+  local strings = together and not filtered and call('MGET', unpack(arguments, 3 + first, 3 + last))
+  for i = first, last do
+    local key, stored, code = arguments[3 + i], arguments[3 + count + i], DONE
+    if not (strings and strings[i - first + 1] == stored and byte(forms, i) == STRING) then
+      if type_of(key) == 'none' then
+        code = GONE
+      elseif filtered and not meets(key, criteria) then
+        code = UNMATCHED
+      else
+        local value, form = value_of(key)
+        code = value == stored and form == byte(forms, i) and DONE or WAITING
+      end
+    end
+    codes[i] = code
+    if code == DONE and together then
+      found = found + 1
+      doomed[found] = key
+    elseif code == DONE then
+      call('UNLINK', key)
+    end
   end
-  if codes[i] == DONE then
-    if together then doomed[#doomed + 1] = key else call('UNLINK', key) end
-  end
+  if found > 0 then call('UNLINK', unpack(doomed)) end
 end
-if #doomed > 0 then call('UNLINK', unpack(doomed)) end
 return string.char(unpack(codes))
 """)
-_DELETE = lua.writing(
-    """
-local criteria, together, small_only, codes = cjson.decode(ARGV[1]), ARGV[2] == '1', ARGV[3] == '1', {}
-local count, filtered = #ARGV - 3, next(criteria)
-if together and not filtered and not small_only and call('EXISTS', unpack(ARGV, 4)) == count then
-  call('UNLINK', unpack(ARGV, 4))
-  return string.rep(string.char(DONE), count)
+_DELETE = lua.writing(f"""
+local criteria, together, small_only, codes = cjson.decode(ARGV[1]), ARGV[2] == '1', ARGV[3] == '1', {{}}
+local filtered = next(criteria)
+local function delete(key)
+  if filtered and type_of(key) ~= 'none' and not meets(key, criteria) then return UNMATCHED end
+  if small_only and (call('MEMORY', 'USAGE', key) or 0) > {SMALL_BYTES} then return WAITING end
+  return call('UNLINK', key) == 1 and DONE or GONE
 end
-for i = 1, count do
-  local key = ARGV[3 + i]
-  if filtered and type_of(key) ~= 'none' and not meets(key, criteria) then
-    codes[i] = UNMATCHED
-  elseif small_only and (call('MEMORY', 'USAGE', key) or 0) > SMALL then
-    codes[i] = WAITING
+for first = 4, #ARGV, {_GROUP} do
+  local last = math.min(first + {_GROUP - 1}, #ARGV)
+  if together and not filtered and not small_only and call('EXISTS', unpack(ARGV, first, last)) > last - first then
+    call('UNLINK', unpack(ARGV, first, last))
+    codes[#codes + 1] = string.rep(string.char(DONE), last - first + 1)
   else
-    codes[i] = call('UNLINK', key) == 1 and DONE or GONE
+    for i = first, last do codes[#codes + 1] = string.char(delete(ARGV[i])) end
   end
 end
-return string.char(unpack(codes))
-""".replace("SMALL", str(SMALL_BYTES))
-)
+return table.concat(codes)
+""")
 _COMPARE = lua.writing(f"""{_VALUE}
 local count, codes = #ARGV / 2, {{}}
 for i = 1, count do

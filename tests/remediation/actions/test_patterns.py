@@ -166,6 +166,17 @@ def test_a_listing_carries_on_across_slices_and_labels_an_estimate(desk, redis, 
     assert request.estimated and request.bytes == pytest.approx(3000 * redis.memory_usage("k:1500"), rel=0.15)
 
 
+@pytest.mark.parametrize("backup", [True, False])
+def test_each_of_many_keys_gets_its_own_outcome(desk, redis, monkeypatch, backup):
+    monkeypatch.setattr("remediation.steps.listing.PAGE_KEYS", 5000)
+    monkeypatch.setattr("remediation.steps.run.Batch.count", 700)
+    redis.mset({f"k:{number}": number for number in range(2000)})
+    request, gone = desk.request("unlink", pattern="k:*", backup=backup), {b"k:7", b"k:1500"}
+    redis.delete(*gone)
+    assert (desk.approve(request).tally, redis.dbsize()) == ({"done": 1998, "gone": 2}, 0)
+    assert {name for name, _ in key_list.entries(request, Outcome.GONE)} == gone
+
+
 def test_a_pattern_that_matches_nothing_asks_nobody(desk, redis):
     request = desk.request("unlink", pattern="absent:*")
     assert (request.state, request.status) == ("succeeded", "No key matches, so nothing was done.")
