@@ -8,7 +8,7 @@ demo: .venv/runtime
 	@exec $(BIN)/python -m lab.demo $(PORT)
 
 test: programs
-	$(BIN)/pytest -n 2 --dist loadgroup -q
+	$(BIN)/pytest -n 4 --dist loadgroup -q
 
 lint: .venv/development
 	$(BIN)/ruff check .
@@ -28,8 +28,10 @@ lock:
 	uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate --extra dev \
 		-c requirements.txt -o requirements-dev.txt
 
+# Bytecode is made ahead because the tests start many processes, and Python may be told not to write it.
 programs: .venv/development
 	@$(BIN)/python -m lab.programs tests
+	@$(BIN)/python -m compileall -q keywatch keywatch_client scans remediation console lab
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Keywatch needs Python 3.11 or later.")'

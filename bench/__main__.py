@@ -1,4 +1,3 @@
-import compileall
 import os
 import pkgutil
 import platform
@@ -9,9 +8,6 @@ from importlib import import_module
 import bench
 from lab.programs import redis_program
 
-# As pip does for an installed package. Where Python may not write bytecode, each start would compile it.
-for package in ("keywatch", "keywatch_client", "scans", "remediation", "console"):
-    compileall.compile_dir(package, quiet=1)
 version = subprocess.check_output([str(redis_program()), "--version"], text=True).split(" sha=")[0]
 print(f"{version}, Python {platform.python_version()}, {os.cpu_count()} cores\n")
 print("| What | Measured | Target | |\n|---|---|---|---|")
