@@ -38,7 +38,7 @@ def _store(instance: Instance, batch: list[Finding], scan: Scan | None) -> None:
     unique = {(finding.kind, finding.db, finding.key_digest): finding for finding in batch}
     outdated = _take_outdated(unique, scan) if scan and scan.as_of else []
     stored = Finding.objects.bulk_create(
-        unique.values(),
+        list(unique.values()),
         update_conflicts=True,
         unique_fields=["instance", "kind", "db", "key_digest"],
         update_fields=_REFRESHED.split(),

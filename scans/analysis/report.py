@@ -1,6 +1,7 @@
 """What a scan found, ready to print or store."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -137,7 +138,7 @@ class Report:
         return cuts
 
 
-def _scaled(amounts: dict[Any, float], total: int) -> dict[Any, int]:
+def _scaled(amounts: Mapping[Any, float], total: int) -> dict[Any, int]:
     """Largest first."""
     ordered, measured = sorted(amounts.items(), key=lambda item: -item[1]), sum(amounts.values())
     return {name: round(amount * total / measured) for name, amount in ordered if measured}

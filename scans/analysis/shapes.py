@@ -69,7 +69,8 @@ def rough_shapes(names: Sequence[bytes]) -> list[bytes]:
     blank = treatments.repeat(np.diff(edges, prepend=0, append=len(data))) + is_digit >= BLANK_WORD
     kept = ~blank
     kept[1:] |= kept[:-1].copy()
-    return np.where(blank, np.uint8(_STAR), data)[kept].tobytes().split(b"\n")[1:-1]
+    shaped: bytes = np.where(blank, np.uint8(_STAR), data)[kept].tobytes()
+    return shaped.split(b"\n")[1:-1]
 
 
 def polish(shape: bytes) -> bytes:

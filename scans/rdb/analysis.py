@@ -14,14 +14,14 @@ from keywatch.servers.slots import SLOT_COUNT
 from scans.analysis.spread import MOST_TAGS, Spread
 from scans.analysis.tally import MOST_MINUTES, MOST_STREAMS, Groups, Tally
 from scans.analysis.thresholds import Thresholds, compile_glob
-from scans.rdb import grouping, layout
+from scans.rdb import grouping, layout, native
 from scans.rdb.layout import ABSENT
 from scans.rdb.reader import Batch, Reader
 from scans.rdb.result import IDLE_LIMITS, LONGEST_SHOWN_NAME, MOST_LISTED, FileResult
 from scans.rdb.source import Readable
 
-PROGRESS_SECONDS, LONGEST_CACHE_LOAD_SECONDS = 0.2, 3
-COMPILING = "Compiling the reader. This happens once, and takes about half a minute."
+PROGRESS_SECONDS = 0.2
+COMPILING = "Compiling the reader. This happens once, and takes about 15 seconds."
 # Patterns are tidied between steps, as they are between a live scan's batches.
 _GROUPS_AT_ONCE = 4096
 # A new key's LFU counter starts here.
@@ -46,6 +46,7 @@ def analyse(
     on_keys: Callable[[Batch], None] = lambda batch: None,
 ) -> FileResult:
     """Raises BadFile. `modified_at` dates a file that is too old to hold its own date."""
+    native.load(before_compiling=lambda: on_progress(0, 0, COMPILING))
     reader = Reader(stream, label, size)
     analysis, glob = _Analysis(scope), scope.match and compile_glob(scope.match)
     started = time.time()
@@ -64,8 +65,7 @@ def analyse(
                 on_keys(batch)
                 keys += len(batch.keys)
             if time.monotonic() - reported > PROGRESS_SECONDS:
-                is_compiling = not reader.is_ready and time.time() - started > LONGEST_CACHE_LOAD_SECONDS
-                on_progress(keys, reader.source.stored_bytes_read, COMPILING * is_compiling)
+                on_progress(keys, reader.source.stored_bytes_read, "")
                 reported = time.monotonic()
     # A clock that runs ahead must not let this snapshot outrank later scans.
     dated = min(saved_at(), started)
@@ -93,7 +93,8 @@ class _Analysis:
             self._leave_database()
             self._db = batch.db
         keys, self._counter["now_ms"] = batch.keys, now_ms
-        chosen = keys[self._chosen[: grouping.count(self._counter, keys)]]
+        found = native.call(grouping.count, self._counter.ctypes.data, keys.ctypes.data, len(keys))
+        chosen = keys[self._chosen[:found]]
         for name, key in zip(batch.names(chosen), chosen.tolist(), strict=True):
             self._judge(name, layout.Key(*key), now_ms)
         if len(self._done.streams) < MOST_STREAMS and batch.has_streams:

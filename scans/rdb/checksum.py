@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from scans.rdb.machine import entry_point, i64
+from scans.rdb import native
+from scans.rdb.machine import i64, u8
 
 _REFLECTED_POLYNOMIAL = np.uint64(0x95AC9329AC4BC9B5)
-_STATE = np.dtype([("crc", "i8"), ("tables", "i8")])
 
 
 def _tables() -> Any:
@@ -17,7 +17,7 @@ def _tables() -> Any:
         for _ in range(8):
             row = (row >> 1) ^ (row & 1) * _REFLECTED_POLYNOMIAL
         rows.append(row)
-    return np.array(rows)
+    return np.array(rows).view(np.int64).ravel()
 
 
 _TABLES = _tables()
@@ -25,20 +25,18 @@ _TABLES = _tables()
 
 def crc64(crc: int, data: bytes) -> int:
     """Signed, as compiled code has it."""
-    return _update(np.array([(crc, _TABLES.ctypes.data)], _STATE), np.frombuffer(data, np.uint8))
+    return native.call(update, crc, np.frombuffer(data, np.uint8).ctypes.data, len(data))
 
 
-@entry_point
-def _update(state: Any, data: Any) -> int:
-    crc: int = state[0].crc
-    tables, start, whole = state[0].tables, np.int64(data.ctypes.data), len(data) & -16
-    for at in range(0, whole, 16):
-        first, second = crc ^ i64(start + at), i64(start + at + 8)  # type: ignore[arg-type]
+def update(crc: int, start: int, size: int) -> int:
+    end = start + (size & -16)
+    for at in range(start, end, 16):
+        first, second = crc ^ i64(at), i64(at + 8)
         crc = 0
         for place in range(8):
-            crc ^= i64(tables + (7 - place) * 2048 + (second >> 8 * place & 255) * 8)
+            crc ^= _TABLES[(7 - place) * 256 + (second >> 8 * place & 255)]
         for place in range(8):
-            crc ^= i64(tables + (15 - place) * 2048 + (first >> 8 * place & 255) * 8)
-    for at in range(whole, len(data)):
-        crc = i64(tables + ((crc ^ data[at]) & 255) * 8) ^ crc >> 8 & 2**56 - 1
+            crc ^= _TABLES[(15 - place) * 256 + (first >> 8 * place & 255)]
+    for at in range(end, start + size):
+        crc = _TABLES[(crc ^ u8(at)) & 255] ^ crc >> 8 & 2**56 - 1
     return crc

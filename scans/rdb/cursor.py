@@ -2,7 +2,21 @@
 
 from typing import Any
 
-from scans.rdb.machine import Corrupt, call_back, compiled, copy, digit_count, i8, i16, i32, i64, put8, put64, u8
+from scans.rdb.machine import (
+    Corrupt,
+    call_back,
+    compiled,
+    copy,
+    digit_count,
+    i8,
+    i16,
+    i32,
+    i64,
+    inlined,
+    put8,
+    put64,
+    u8,
+)
 from scans.rdb.machine import swap_bytes as swap
 
 # No count or length in a real file comes near, and sums of these cannot overflow.
@@ -12,14 +26,14 @@ _LZF_RATIO = 88
 _INT8, _INT16, _INT32, _LZF = range(0xC0, 0xC4)
 
 
-@compiled
+@inlined
 def need(file: Any, count: int) -> None:
     """Makes `count` bytes readable at `file.at`. Addresses into the window are void afterwards."""
     if file.end - file.at < count and call_back(file.refill, count):
         raise Corrupt("it ends too soon, so it was cut short or is still being written")
 
 
-@compiled
+@inlined
 def take(file: Any, count: int) -> int:
     """The address of the next `count` bytes."""
     need(file, count)
@@ -28,12 +42,12 @@ def take(file: Any, count: int) -> int:
     return address
 
 
-@compiled
+@inlined
 def byte(file: Any) -> int:
     return u8(take(file, 1))
 
 
-@compiled
+@inlined
 def skip(file: Any, count: int) -> None:
     if count > file.end - file.at:
         count = _skip_windows(file, count)
@@ -88,17 +102,22 @@ def length(file: Any) -> int:
     return _plausible(number(file))
 
 
-@compiled
+@inlined
 def skip_string(file: Any) -> int:
     """Its length. Nothing is decompressed."""
     at = file.at
     if file.end - at > 0x40 and u8(at) < 0x40:
         file.at = at + 1 + u8(at)
         return u8(at)
-    return string(file, 0)
+    return _skip_long_string(file)
 
 
 @compiled
+def _skip_long_string(file: Any) -> int:
+    return string(file, 0)
+
+
+@inlined
 def string(file: Any, most: int) -> int:
     """Its length. If that is at most `most`, and it is no number, then `file.text` is its address."""
     first = byte(file)
@@ -110,7 +129,7 @@ def string(file: Any, most: int) -> int:
         return digit_count(file.number)
     if first == _LZF:
         return _compressed(file, most)
-    size = _plausible(_number_from(file, first))
+    size = first if first < 0x40 else _plausible(_number_from(file, first))
     if size <= most:
         file.text = take(file, size)
     else:

@@ -16,7 +16,7 @@ from scans.analysis import shapes
 from scans.analysis.spread import LONGEST_TAG
 from scans.analysis.tally import TTL_LIMITS_MS
 from scans.rdb.layout import ABSENT, BATCH_KEYS, STRING
-from scans.rdb.machine import SLACK, bit_length, compiled, copy, entry_point, i64, put8, put64, u8
+from scans.rdb.machine import SLACK, bit_length, compiled, copy, i64, inlined, put8, put64, row_after, u8
 
 # Expiries are counted by the minute for two years after the snapshot.
 MINUTES = 2**20
@@ -34,7 +34,7 @@ COUNTER = np.dtype(
 _STAR = ord("*")
 _COUNTERS, _IS_WORD = shapes.COUNTERS, np.frombuffer(shapes.IS_WORD, np.uint8)
 _CRC16 = np.array([crc_hqx(bytes([byte]), 0) for byte in range(256)])
-_treatment = compiled(shapes.treatment)
+_treatment = inlined(shapes.treatment)
 
 
 class Table:
@@ -68,15 +68,15 @@ class Table:
 
     def suffixes(self, groups: NDArray[Any]) -> NDArray[Any]:
         ends = groups["label"] - self._labels.ctypes.data + groups["length"]
-        return self._labels[ends[:, None] + np.arange(-_SUFFIX_BYTES, 0)].view(SUFFIX)[:, 0]
+        tails: NDArray[np.uint8] = self._labels[ends[:, None] + np.arange(-_SUFFIX_BYTES, 0)]
+        return tails.view(SUFFIX)[:, 0]
 
 
-@entry_point
-def count(state: Any, keys: Any) -> int:
+def count(counter: Any, keys: Any, rows: int) -> int:
     """Lists at `counter.chosen` the keys that may be over a threshold, and returns how many."""
-    counter, chosen = state[0], 0
-    for row in range(len(keys)):
-        key, ttl_class = keys[row], 0
+    chosen = 0
+    for row in range(rows):
+        key, ttl_class = row_after(keys, row), 0
         if key.expires != ABSENT:
             ttl = max(key.expires - counter.now_ms, 0)
             for limit in TTL_LIMITS_MS:
@@ -98,12 +98,12 @@ def count(state: Any, keys: Any) -> int:
     return chosen
 
 
-@compiled
+@inlined
 def _add(address: int, amount: int) -> None:
     put64(address, i64(address) + amount)
 
 
-@compiled
+@inlined
 def _shape(at: int, length: int, to: int) -> int:
     """Writes what `shapes.rough_shapes` gives, and returns its end."""
     is_cut = length > shapes.LONGEST_NAME
@@ -123,7 +123,7 @@ def _shape(at: int, length: int, to: int) -> int:
     return to + is_cut
 
 
-@compiled
+@inlined
 def _word(start: int, end: int, treatment: int, to: int) -> int:
     if treatment == shapes.KEEP:
         copy(to, start, end - start)
@@ -139,7 +139,7 @@ def _word(start: int, end: int, treatment: int, to: int) -> int:
     return to
 
 
-@compiled
+@inlined
 def _count_in(table: Any, length: int, size: int) -> None:
     """Counts a key under the label that was just written at `table.labels_end`."""
     label, mixed = table.labels_end, table.seed + length
@@ -166,7 +166,7 @@ def _count_in(table: Any, length: int, size: int) -> None:
         mixed += 1
 
 
-@compiled
+@inlined
 def _are_equal(one: int, other: int, length: int) -> bool:
     at = 0
     while at < length and i64(one + at) == i64(other + at):

@@ -6,7 +6,7 @@
 from typing import Any
 
 from scans.rdb.layout import ABSENT, EMBSTR, INT, RAW
-from scans.rdb.machine import bit_length, compiled
+from scans.rdb.machine import bit_length, compiled, inlined
 
 OBJECT, POINTER = 16, 8
 QUICKLIST = 40
@@ -16,35 +16,35 @@ _LONGEST_EMBSTR, _LARGEST_JOINED_FIELD = 44, 128
 _BUCKET, _BUCKET_ENTRIES = 64, 7
 
 
-@compiled
+@inlined
 def allocated(size: int) -> int:
     """jemalloc's size classes: steps of 8 up to 64, and then four to each doubling."""
     step = 8 if size <= 64 else 1 << bit_length(size - 1) - 3
     return size + step - 1 & -step
 
 
-@compiled
+@inlined
 def sds(length: int) -> int:
     """A string with its header and terminator."""
     return length + (2 if 0 < length < 32 else 4 if length < 253 else 6 if length < 65531 else 10)
 
 
-@compiled
+@inlined
 def _growable_sds(length: int) -> int:
     return max(sds(length), length + 4)
 
 
-@compiled
+@inlined
 def packed(model: Any, size: int) -> int:
     return allocated(size) if model.rounds_packed else size
 
 
-@compiled
+@inlined
 def member(model: Any, length: int) -> int:
     return sds(length) if model.counts_requested and length < 32 else allocated(sds(length))
 
 
-@compiled
+@inlined
 def field(model: Any, name: int, value: int) -> int:
     if not model.joins_fields:
         return member(model, name) + member(model, value)
@@ -82,7 +82,7 @@ def table(model: Any, count: int) -> int:
     return int(model.table + (slots + old_slots) * POINTER + count * 24)
 
 
-@compiled
+@inlined
 def name(model: Any, key: Any) -> int:
     """The key itself, and the object that points to its value."""
     if not model.joins_strings_to:
@@ -90,12 +90,12 @@ def name(model: Any, key: Any) -> int:
     return allocated(_joined_name(key))
 
 
-@compiled
+@inlined
 def _joined_name(key: Any) -> int:
     return OBJECT + 1 + sds(key.name_length) + (POINTER if key.expires != ABSENT else 0)
 
 
-@compiled
+@inlined
 def set_string(model: Any, key: Any, is_integer: bool) -> None:
     """Sets the encoding and the whole size."""
     own, value = name(model, key), _growable_sds(key.length)

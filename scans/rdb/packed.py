@@ -4,7 +4,7 @@ from typing import Any
 
 from scans.rdb.cursor import string
 from scans.rdb.layout import INTSET, MOST_PACKED_BYTES, ZIPLIST, ZIPMAP
-from scans.rdb.machine import Corrupt, compiled, digit_count, i8, i16, i32, i64, swap_bytes, u8, u16, u32
+from scans.rdb.machine import Corrupt, compiled, digit_count, i8, i16, i32, i64, inlined, swap_bytes, u8, u16, u32
 
 _END = 0xFF
 # A header with this count means "too many to say".
@@ -55,7 +55,7 @@ def walk(key: Any, at: int, size: int, encoding: int, width: int, texts: int) ->
     key.largest = largest
 
 
-@compiled
+@inlined
 def listpack_entry(at: int) -> tuple[int, int, int]:
     """The next entry's address, this one's length as text, and its value if it is a number."""
     first = u8(at)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scans.rdb import layout, records
+from scans.rdb import layout, native, records
 from scans.rdb.checksum import crc64
 from scans.rdb.machine import SLACK, Corrupt
 from scans.rdb.source import CHUNK_BYTES, Chunk, Readable, Source, ahead
@@ -71,11 +71,6 @@ class Reader:
         file["scratch"] = self._scratch.ctypes.data
         file["file_bytes"] = _NO_END if size is None or self.source.is_compressed else size
 
-    @property
-    def is_ready(self) -> bool:
-        """The walk has been compiled, or loaded from the cache."""
-        return bool(records.walk.signatures)  # type: ignore[attr-defined]
-
     def batches(self) -> Generator[Batch | None, None, None]:
         """Gives None now and then while inside a large key. Raises BadFile, at the latest after the last batch."""
         try:
@@ -109,7 +104,7 @@ class Reader:
         self._choose_model()
         while reason != records.END:
             db, file["names"] = int(file["db"]), names.ctypes.data
-            reason = records.walk(self._state, keys)
+            reason = native.call(records.walk, self._state.ctypes.data, keys.ctypes.data, len(keys))
             interruptions += reason != records.FULL
             if interruptions > MOST_FIELDS_AND_DATABASES:
                 raise Corrupt(f"it has more than {MOST_FIELDS_AND_DATABASES:,} header fields and databases")

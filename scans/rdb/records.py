@@ -5,7 +5,7 @@ from typing import Any
 from scans.rdb import layout
 from scans.rdb.cursor import byte, length, number, skip, skip_numbers, skip_string, string, take
 from scans.rdb.layout import ABSENT
-from scans.rdb.machine import Corrupt, compiled, copy, entry_point, i64, put8, u32
+from scans.rdb.machine import Corrupt, compiled, copy, i64, inlined, put8, row_after, u32
 from scans.rdb.values import read_value, skip_module_items
 
 # Why the walk returned. After FIELD, the first two rows name a field of the header and its value.
@@ -14,16 +14,14 @@ _META, _SLOT, _FUNCTIONS, _OLD_FUNCTION, _MODULE_DATA, _IDLE, _FREQUENCY = range
 _AUXILIARY, _RESIZE, _EXPIRY_MS, _EXPIRY_SECONDS, _SELECT, _END = range(250, 256)
 
 
-@entry_point
-def walk(state: Any, keys: Any) -> int:
-    """The keys are of the database that `file.db` named before the call."""
-    file = state[0]
+def walk(file: Any, keys: Any, room: int) -> int:
+    """`keys` is the batch's first row. They are of the database that `file.db` named before the call."""
     file.count, file.names_end = 0, file.names
     expires = idle = frequency = ABSENT
     while True:
         code = byte(file)
         if code < _META:
-            key = keys[file.count]
+            key = row_after(keys, file.count)
             key.expires, key.idle, key.frequency = expires, idle, frequency
             expires = idle = frequency = ABSENT
             _read_name(file, key)
@@ -31,7 +29,7 @@ def walk(state: Any, keys: Any) -> int:
             file.keys_seen += 1
             # Old servers could save an empty collection, which no server loads.
             file.count += key.length != 0 or key.kind in (layout.STRING, layout.STREAM)
-            if file.count == len(keys) or file.names_end - file.names > layout.BATCH_NAME_BYTES:
+            if file.count == room or file.names_end - file.names > layout.BATCH_NAME_BYTES:
                 return FULL
         elif code == _EXPIRY_MS:
             expires = max(i64(take(file, 8)), 0)
@@ -47,9 +45,9 @@ def walk(state: Any, keys: Any) -> int:
                 raise Corrupt("a database number is impossibly large")
             return DATABASE
         elif code == _AUXILIARY and not file.keys_seen:
-            _read_name(file, keys[0])
-            file.names_end = file.names + min(keys[0].name_length, 256)
-            _read_name(file, keys[1])
+            _read_name(file, keys)
+            file.names_end = file.names + min(keys.name_length, 256)
+            _read_name(file, row_after(keys, 1))
             return FIELD
         elif code == _END:
             return END
@@ -57,7 +55,7 @@ def walk(state: Any, keys: Any) -> int:
             _skip_record(file, code)
 
 
-@compiled
+@inlined
 def _read_name(file: Any, key: Any) -> None:
     size, to = string(file, layout.MOST_NAME_BYTES), file.names_end
     if file.text:

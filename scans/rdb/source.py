@@ -36,12 +36,13 @@ class Source:
     def __init__(self, stream: Readable) -> None:
         self._stream, self._start = stream, io.BytesIO(b"".join(stream.read(1) for _ in _ZSTD))
         self.stored_bytes_read = 0
-        self._plain: Any = self
+        stored: Any = self
+        self._plain = stored
         start = self._start.getvalue()
         if start.startswith(_GZIP):
-            self._plain = gzip.GzipFile(fileobj=self._plain, mode="rb")
+            self._plain = gzip.GzipFile(fileobj=stored, mode="rb")
         elif start in (_ZSTD, _ZSTD_SKIPPABLE):
-            self._plain = zstandard.ZstdDecompressor().stream_reader(self._plain, read_across_frames=True)
+            self._plain = zstandard.ZstdDecompressor().stream_reader(stored, read_across_frames=True)
         self.is_compressed = self._plain is not self
 
     def read(self, size: int, /) -> bytes:

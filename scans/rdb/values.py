@@ -5,7 +5,7 @@ from typing import Any
 from scans.rdb import layout, memory, packed
 from scans.rdb.cursor import byte, length, number, skip, skip_string, string, take
 from scans.rdb.layout import HASH, LIST, LISTPACK, SET, ZIPLIST, ZSET
-from scans.rdb.machine import Corrupt, bit_length, compiled, digit_count, i64, u8
+from scans.rdb.machine import Corrupt, bit_length, compiled, digit_count, i64, inlined, u8
 from scans.rdb.streams import read_stream
 
 _NO_TTLS, _TTL_AS_NUMBER, _TTL_AS_TIME = range(3)
@@ -69,7 +69,7 @@ def skip_module_items(file: Any) -> None:
             raise Corrupt("a module's data has an item of an unknown kind")
 
 
-@compiled
+@inlined
 def _string(file: Any, key: Any) -> None:
     size = string(file, _LONGEST_INTEGER)
     key.kind, key.length, key.largest = layout.STRING, size, size

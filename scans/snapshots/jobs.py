@@ -65,7 +65,7 @@ def _run(lease: Lease) -> float | None:
 
 def _read(lease: Lease, scan: Scan, part: ScanPart) -> None:
     row, file = ScanPart.objects.filter(pk=part.pk), scan.files.get(pk=part.result["file"])
-    # This brings Numba, which no other job needs.
+    # This brings LLVM, which no other job needs.
     from scans.rdb.analysis import Scope, analyse
 
     def report(keys: int, stored_bytes: int, status: str) -> None:

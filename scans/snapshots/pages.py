@@ -1,6 +1,5 @@
 """An instance's "RDB files" tab."""
 
-from django.conf import settings
 from django.forms import model_to_dict
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
@@ -26,7 +25,7 @@ class SnapshotPages(TeamAdmin):
             instance=instance,
             tab="snapshots",
             scans=instance.scans.filter(from_files=True).defer("report").prefetch_related("files")[:MOST_ROWS],
-            limit=settings.KEYWATCH_UPLOAD_LIMIT,
+            limit=uploads.most_bytes(),
             too_large=uploads.too_large(),
             pick_up=pick_up,
             is_looking=pick_up and pick_ups.is_looking(pick_up),

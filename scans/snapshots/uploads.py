@@ -32,8 +32,8 @@ class TooLarge(Refusal):
 class SizeLimit(FileUploadHandler):
     """First in FILE_UPLOAD_HANDLERS. Of a request that is over the limit, nothing is read."""
 
-    def handle_raw_input(self, input_data: Any, META: Any, content_length: int, *arguments: Any) -> Any:  # type: ignore[override]
-        return (QueryDict(), MultiValueDict()) if content_length > settings.KEYWATCH_UPLOAD_LIMIT else None
+    def handle_raw_input(self, input_data: Any, META: Any, content_length: int, *arguments: Any) -> Any:
+        return (QueryDict(), MultiValueDict()) if content_length > most_bytes() else None
 
     def receive_data_chunk(self, raw_data: bytes, start: int) -> bytes:
         return raw_data
@@ -42,15 +42,19 @@ class SizeLimit(FileUploadHandler):
         return None
 
 
+def most_bytes() -> int:
+    return int(settings.KEYWATCH_UPLOAD_LIMIT)
+
+
 def too_large() -> str:
-    limit = units.size(settings.KEYWATCH_UPLOAD_LIMIT)
+    limit = units.size(most_bytes())
     return f"An upload may be {limit} at most. Compress the files, or have them picked up from a folder or a bucket."
 
 
 def receive(user: User, instance: Instance, request: HttpRequest) -> Scan:
     """The files are in the request's field `files`."""
     require(user, Role.DBA, instance, "upload RDB files")
-    if int(request.META.get("CONTENT_LENGTH") or 0) > settings.KEYWATCH_UPLOAD_LIMIT:
+    if int(request.META.get("CONTENT_LENGTH") or 0) > most_bytes():
         raise TooLarge(too_large())
     return _start(user, instance, request.FILES.getlist("files"))
 

@@ -2,15 +2,12 @@ import csv
 import gzip
 import json
 import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import zstandard
 
-import scans
 from keywatch import keynames
 from lab.keyspaces import collection, load
 from lab.processes import wait_for
@@ -18,6 +15,7 @@ from lab.programs import redis_program
 from lab.servers import Server
 from lab.site import KEYWATCH
 from scans.command import main
+from scans.rdb import native
 from tests.scans.rdb.files import by_hand, listed, saved, scan, text
 
 NAMES = [b"=cmd|' /c calc'!A0", b'comma,"quote"\nline', b"\xff\x00", "ключ".encode(), b""]
@@ -92,7 +90,7 @@ def test_mistakes_in_the_arguments_are_named(tmp_path):
             scan(*paths, all_keys=all_keys)
 
 
-def test_only_reading_a_file_imports_numba(server):
+def test_other_commands_never_import_numba(server):
     script = f"""
 import sys, django
 from scans.command import main
@@ -106,22 +104,24 @@ assert "scans.snapshots.jobs" in sys.modules and "numba" not in sys.modules
 
 def test_a_second_process_compiles_nothing(dump):
     scan(dump)
-    log = run(dump, env={**os.environ, "NUMBA_DEBUG_CACHE": "1"}, check=True).stdout
-    assert (log.count(b"data loaded"), log.count(b"data saved")) == (3, 0)
+    script = f"import sys, scans.command; assert not scans.command.main(['{dump}']); assert 'numba' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
 
 
 @pytest.mark.parametrize("has_cache_folder", [True, False])
-def test_a_read_only_install_caches_elsewhere(tmp_path, has_cache_folder):
-    shutil.copytree(Path(scans.__file__).parent, tmp_path / "scans", ignore=shutil.ignore_patterns("__pycache__"))
+def test_a_read_only_install_keeps_the_reader_elsewhere(tmp_path, monkeypatch, has_cache_folder):
     # Permissions do not stop root, but a file in the folder's place does.
-    (tmp_path / "scans/rdb/__pycache__").touch()
-    cache = tmp_path / "cache" if has_cache_folder else os.devnull
-    variables = {"HOME": str(cache), "XDG_CACHE_HOME": str(cache), "KEYWATCH_HOME": str(tmp_path / "home")}
-    script = "from scans.rdb.checksum import crc64; crc64(0, b'data')"
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=variables, check=True)
-    assert [path.relative_to(tmp_path).parts[0] for path in tmp_path.rglob("*.nbc")] == [
-        "cache" if has_cache_folder else "home"
-    ]
+    (tmp_path / "__pycache__").touch()
+    monkeypatch.setattr(native, "_HERE", tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache") if has_cache_folder else os.devnull)
+    monkeypatch.setenv("KEYWATCH_HOME", str(tmp_path / "home"))
+    assert native._cached("reader.bin") is None
+    native._keep("reader.bin", b"object code")
+    assert native._cached("reader.bin") == b"object code"
+    (kept,) = tmp_path.rglob("reader.bin")
+    assert kept.relative_to(tmp_path).parts[0] == ("cache" if has_cache_folder else "home")
+    kept.write_bytes(kept.read_bytes()[:-1])
+    assert native._cached("reader.bin") is None
 
 
 def test_options_for_the_other_kind_of_target_are_refused(server, dump, capsys):

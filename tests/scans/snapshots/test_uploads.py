@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from keywatch.jobs.models import Job
 from lab.browser import log_in
 from lab.keyspaces import load, small_keys
 from lab.servers import Cluster, Server
@@ -80,9 +81,7 @@ def test_leftovers_are_swept_and_waiting_files_are_not(cast, instance, dump, upl
     assert set(uploads.iterdir()) == {waiting, arriving, foreign}
 
 
-def test_a_worker_that_dies_loses_only_the_file_it_was_reading(cast, instance, dump, server, work, monkeypatch):
-    from keywatch.jobs.models import Job
-
+def test_a_job_that_crashes_resumes_without_the_deleted_files(cast, instance, dump, server, work, monkeypatch):
     server.client.flushall()
     server.client.set("elsewhere", "v")
     upload(cast.requester, instance, dump, saved(server).read_bytes())
