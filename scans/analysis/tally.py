@@ -7,6 +7,7 @@ for a sample. Each sampled key has a weight, the number of keys that it stands f
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +56,11 @@ class Tally:
         # Sizes are by power of two, TTLs by place in TTL_LABELS, and expiries by Unix minute.
         self.counts: dict[str, Counter[Any]] = {name: Counter() for name in _COUNTERS}
         self.streams: list[tuple[int, str]] = []
-        self._random = np.random.default_rng(0)
+
+    @cached_property
+    def _random(self) -> "np.random.Generator":
+        """Reading a file takes no samples, and so saves the import."""
+        return np.random.default_rng(0)
 
     def add_small(self, names: Sequence[bytes], sizes: NDArray[np.int64]) -> list[Sample]:
         """Count keys that are known to be under every threshold. Returns those to `describe`."""

@@ -6,6 +6,7 @@ from itertools import permutations
 import pytest
 from django.utils import timezone
 
+from remediation.models import Remediation
 from scans import findings, workflow
 from scans.admin.instances import with_figures
 from scans.models import Finding, Instance, Scan
@@ -74,12 +75,10 @@ def test_a_snapshot_from_the_future_is_dated_now(read):
 
 
 def test_a_remedy_is_planned_against_the_live_key(cast, call, instance, server, read, work):
-    from remediation.models import Remediation
-
     Instance.objects.update(allow_remediation=True)
     read(WEEK[0])
     server.client.set("growing", "v" * 77_777)
     request = {"instance": instance.pk, "db": 0, "key": "growing", "action": "unlink", "reason": "Too big."}
     assert call(cast.requester, "remediations", request).status_code == 201
     work()
-    assert "77777" in call(cast.viewer, f"remediations/{Remediation.objects.get().pk}").text
+    assert Remediation.objects.get().bytes == server.client.memory_usage("growing")
