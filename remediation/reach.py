@@ -65,7 +65,7 @@ def own_reads(request: Remediation) -> Spans:
     names = [keynames.parse(key) for key in request.keys]
     inspections = Inspection.objects.filter(recent, instance=request.instance, db=request.db)
     periods: list[tuple[datetime | None, datetime | None]] = [
-        *request.instance.scans.filter(recent).values_list("started_at", "finished_at"),
+        *request.instance.scans.filter(recent, from_files=False).values_list("started_at", "finished_at"),
         *((each.created_at, each.finished_at) for each in inspections.defer("report") if bytes(each.key) in names),
     ]
     earlier = request.instance.remediations.filter(recent, named_keys__digest__in=map(keynames.digest, names))

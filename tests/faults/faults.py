@@ -39,7 +39,7 @@ def frozen(trial):
     trial.worker.carry_on()
     trial.worker.signal(signal.SIGCONT)
     trial.worker.wait()
-    assert trial.snapshot() == before
+    assert trial.snapshot() == before, "The woken worker changed something."
 
 
 def reply_lost(trial):

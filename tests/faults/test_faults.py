@@ -14,8 +14,8 @@ import pytest
 from lab.values import contents, fill
 from remediation import workflow
 from remediation.steps import rounds, tombstones
-from remediation.steps.run import Batch
-from tests.faults.faults import FAULTS, deployment_for, disk_full, failover, maxmemory, slot_migration
+from remediation.steps.run import Batch, Run
+from tests.faults.faults import FAULTS, deployment_for, disk_full, failover, frozen, maxmemory, slot_migration
 from tests.faults.harness import Application, Worker
 from tests.faults.scenarios import SCENARIOS, census, lazyfree
 
@@ -138,3 +138,11 @@ def test_it_ends_finished_or_whole(desk, request, fault, scenario, undoing):
             # The writers may spare it a step or two the second time.
             steps = attempt(0)[1]
             assert attempt(random.Random(SEED + request.node.name).randint(1, steps))[0] or attempt(1)[0]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_without_its_deadline_a_woken_worker_does_damage(desk, server, monkeypatch):
+    monkeypatch.setattr(Run, "_deadline", lambda run, node: 2**50)
+    desk.use(server)
+    with pytest.raises(AssertionError, match="The woken worker changed something"):
+        Trial(desk, server, SCENARIOS["unlink-string"], undoing=False).run(frozen, step=1)
