@@ -15,7 +15,7 @@ from keywatch_client.attaching import Keywatch
 _attached: WeakKeyDictionary[Keywatch, dict[str, Any]] = WeakKeyDictionary()
 
 
-class Client(DefaultClient):
+class Client(DefaultClient):  # type: ignore[misc]
     def connect(self, index: int = 0) -> Any:
         keywatch = self._options.get("KEYWATCH")
         if not isinstance(keywatch, Keywatch):

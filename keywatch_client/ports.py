@@ -37,6 +37,9 @@ class Port:
         self._execute = client.execute_command
 
     async def call(self, *command: Any, **options: Any) -> Any:
+        if command[0] in ("GET", "HGETALL", "EXISTS"):
+            # redis-py's own client-side cache refuses a read that does not name its keys.
+            options.setdefault("keys", [command[1]])
         reply = self._execute(*command, **options)
         return await reply if self.is_async else reply
 

@@ -25,6 +25,7 @@ ENOUGH_COMMANDS = 3000
 MOST_BYTES = 16 * 1024**2
 # MONITOR writes a binary byte as four characters, and starts each line with the time and the caller.
 GROWTH, LINE_BYTES = 4, 50
+MEMORY_MARGIN = 4
 MORE_REPLICAS_THAN_ANY = 999
 _END = b"+RESET\r\n"
 
@@ -56,7 +57,7 @@ def burst_milliseconds(info: Info, load: Load) -> int:
     longest = CALM_MILLISECONDS if load.cpu < CALM_CPU else BUSY_MILLISECONDS
     milliseconds = max(1, int(min(longest, MOST_BYTES / 2 / per_millisecond, ENOUGH_COMMANDS * 1000 / (load.ops + 1))))
     used, limit = memory_share(info), int(info.get("maxmemory", 0))
-    if limit and (used >= SHORT_MEMORY or (1 - used) * limit < 4 * per_millisecond * milliseconds):
+    if limit and (used >= SHORT_MEMORY or (1 - used) * limit < MEMORY_MARGIN * per_millisecond * milliseconds):
         raise Unusable(
             f"Bursts were skipped: memory is at {used:.0%} of maxmemory, and their output counts towards it."
         )
@@ -76,9 +77,13 @@ def primary_burst(milliseconds: int) -> bytes:
 
 
 def burst_on_replica(target: Target, address: Address, shard: Shard, milliseconds: int) -> bytes:
-    with Connection(target, address) as timer, Listener(target, address) as listener:
-        arm_timer(timer, listener, shard, milliseconds)
-        return _accepted(listener.drain(pack([["MONITOR"]]), milliseconds))
+    """A short timer can run out before MONITOR arrives. The memory check leaves room for the longest one here."""
+    for longer in (1, 2, MEMORY_MARGIN):
+        with Connection(target, address) as timer, Listener(target, address) as listener:
+            arm_timer(timer, listener, shard, milliseconds * longer)
+            if stream := listener.drain(pack([["MONITOR"]]), milliseconds * longer):
+                break
+    return _accepted(stream)
 
 
 def arm_timer(timer: Connection, listener: Connection, shard: Shard, milliseconds: int) -> None:

@@ -46,7 +46,8 @@ class CounterWalk:
         self._total, self._seen, self._forbidden = sum(sizes.values()), 0, 0
         # A cursor is valid only in the process that issued it.
         self._is_resumed = bool(mark and mark[0] == self._run_id and mark[1] in sizes)
-        first_db, self._cursor = (mark[1], mark[2].encode()) if mark and self._is_resumed else (0, b"0")
+        first_db, cursor = mark[1:] if mark and self._is_resumed else (0, "0")
+        self._cursor = str(cursor).encode()
         self._databases = sorted(number for number in sizes if number >= first_db)
         self._top: dict[tuple[int, bytes], int] = {}
         self._floor = FRESH_COUNTER

@@ -49,6 +49,8 @@ class HotKey:
     callers: dict[str, float] = field(default_factory=dict)
     # Operations per second on each node.
     nodes: dict[str, float] = field(default_factory=dict)
+    # Operations per second by the server's own figures, and those of applications that follow rules.
+    seen_by_server: float | None = None
     through_library: float = 0
     absorbed_per_second: float = 0
     type: str = ""
@@ -96,6 +98,7 @@ def merge(name: bytes, facts: Facts, seen: Seen, limits: HotLimits, thresholds: 
         key.through_library, key.absorbed_per_second = reported.through_library, reported.absorbed
     # The server sees every caller, and reports only those that send them.
     _count_calls(key, by_source[MONITOR] or by_source[REPORTS])
+    key.seen_by_server = key.ops_per_second if by_source[MONITOR] else None
     traffic = _add_tracking(key, by_source[HOTKEYS], facts)
     if key.bytes_per_second is None and key.commands and facts.missing is not None:
         key.bytes_per_second = sum(rate * _call_bytes(command, name, state) for command, rate in key.commands.items())
@@ -132,6 +135,7 @@ def _add_tracking(key: HotKey, seen: Seen, facts: Facts) -> dict[str, float]:
     if traffic and key.sources.get("ops_per_second") != MONITOR and (facts.missing or key.type == "string"):
         # Nearly every call on a string carries its value once. On a collection, a call could carry anything.
         nodes = {address: rate / _call_bytes("GET", key.name, facts.state) for address, rate in traffic.items()}
+        key.seen_by_server = sum(nodes.values())
         # Reports are exact, unless much of the traffic comes from callers that send none.
         if sum(nodes.values()) > 1.5 * (key.ops_per_second or 0):
             key.nodes, key.ops_per_second = nodes, sum(nodes.values())

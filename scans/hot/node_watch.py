@@ -17,7 +17,7 @@ from scans.hot import bursts, lfu
 from scans.hot.limits import HotLimits
 from scans.hot.sampling import Sample
 from scans.hot.sightings import HOTKEYS, LFU, MONITOR, Load, NodeView, Unusable
-from scans.hot.tracking import Tracker
+from scans.hot.tracking import BUSY_CPU, Tracker
 
 TURN_SECONDS = 0.5
 FIRST_LOOK_SECONDS = 0.1
@@ -100,10 +100,13 @@ class NodeWatch:
         info, last = self._read(node)
         recent = last.since(first)
         while self._go_on():
-            if HOTKEYS in wanted and self._try(HOTKEYS, tracker.take_turn, recent):
+            # On a busy node two sources take turns, so that together they cost no more than one.
+            wanted.reverse()
+            due = wanted[:1] if used and recent.cpu >= BUSY_CPU else wanted
+            if HOTKEYS in due and self._try(HOTKEYS, tracker.take_turn, recent):
                 used.add(HOTKEYS)
                 self._own_commands += tracker.own_commands
-            if MONITOR in wanted and self._try(MONITOR, self._burst, node, sample, recent):
+            if MONITOR in due and self._try(MONITOR, self._burst, node, sample, recent):
                 used.add(MONITOR)
             # A source that has never worked is not tried again: each try would be one more error in the server's log.
             wanted = [source for source in wanted if source in used]

@@ -17,7 +17,7 @@ from scans.hot.sightings import HOTKEYS, LFU, MONITOR, MOST_KEYS, REPORTS, NodeV
 FORMAT = 1
 MOST_HOT_KEYS = 500
 # Of keys under every threshold, and of patterns and slots.
-MOST_OTHERS = 20
+MOST_OTHERS = 10
 NO_REPORTS = "Applications can report their own keys, with keywatch_client or one HTTP call."
 
 
@@ -50,7 +50,9 @@ class Ranking:
 
     @property
     def other_keys(self) -> list[HotKey]:
-        return [key for key in self.keys if not key.exceeds][:MOST_OTHERS]
+        """A key that applications are cooling stays in view, however little of its load is left."""
+        others = [key for key in self.keys if not key.exceeds]
+        return [key for at, key in enumerate(others) if at < MOST_OTHERS or key.absorbed_per_second]
 
     def to_json(self) -> dict[str, Any]:
         patterns = [{"pattern": keynames.show(name), **figures} for name, figures in self._groups("patterns")]

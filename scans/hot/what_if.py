@@ -1,5 +1,6 @@
 """What each remedy would make of the load that was measured, node by node."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,10 +41,7 @@ def what_if(key: HotKey, nodes: list[dict[str, Any]], processes: int = 0, growth
     home = loads.get(key.node)
     if home is None or key.share is None:
         return None
-    part = min(key.nodes[key.node] / max(home.ops, 1), 1) if key.node in key.nodes else key.share
-    # Where the key's bytes or CPU time outweigh its number of calls, so does its part of the node's work.
-    part = max(part, key.share)
-    used, assumptions = _use_of_capacity(home)
+    used, part, assumptions = _use_of_capacity(key, home)
     own = part * used(home) * growth
     here = own, used(home) * growth - own
     shard = next(node["shard"] for node in nodes if node["address"] == key.node)
@@ -97,11 +95,15 @@ def what_if(key: HotKey, nodes: list[dict[str, Any]], processes: int = 0, growth
     )
 
 
-def _use_of_capacity(home: Load) -> tuple[Any, list[str]]:
-    """In whichever resource the key's node runs out of first."""
-    is_measured = home.cpu >= TELLING_CPU and home.ops > 0
+def _use_of_capacity(key: HotKey, home: Load) -> tuple[Callable[[Load], float], float, list[str]]:
+    """How full a node is, and the key's part of that, in whichever resource the key's node runs out of first."""
+    is_measured, share = home.cpu >= TELLING_CPU and home.ops > 0, key.share or 0
     capacity = home.ops / home.cpu if is_measured else USUAL_OPS_CAPACITY
     if home.traffic / NETWORK_BYTES_PER_SECOND > home.ops / capacity:
-        return lambda load: load.traffic / NETWORK_BYTES_PER_SECOND, ["Capacity is taken to be a 10 Gbit/s link."]
+        part = share if key.bytes_per_second is None else min(key.bytes_per_second / home.traffic, 1)
+        return lambda load: load.traffic / NETWORK_BYTES_PER_SECOND, part, ["Capacity is taken to be a 10 Gbit/s link."]
+    part = share
+    if key.node in key.nodes and key.share_of != "CPU":
+        part = min(key.nodes[key.node] / max(home.ops, 1), 1)
     basis = f"going by the node's {home.cpu:.0%} CPU at {home.ops:,.0f}" if is_measured else "as is usual for one node"
-    return lambda load: load.ops / capacity, [f"Capacity is about {capacity:,.0f} calls a second, {basis}."]
+    return lambda load: load.ops / capacity, part, [f"Capacity is about {capacity:,.0f} calls a second, {basis}."]

@@ -23,7 +23,7 @@ _FROM_ZERO = {"rangemode": "tozero", "hoverformat": ",.0f"}
 
 def _clock(moment: datetime | float) -> str:
     at = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
-    return f"{timezone.localtime(at):%Y-%m-%d %H:%M:%S}"
+    return f"{timezone.localtime(at):%Y-%m-%d %H:%M:%S.%f}"[:-5]
 
 
 def _line(name: str, points: Sequence[tuple[Any, float | None]], **style: Any) -> dict[str, Any]:

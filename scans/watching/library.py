@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from keywatch import keynames, units
 from keywatch_client.commands import READS
 from scans.hot.merging import HotKey
-from scans.hot.sightings import REPORTS
 from scans.models import Finding, Instance
 from scans.watching import reported
 
@@ -25,11 +24,11 @@ class Reach:
     @property
     def share(self) -> float | None:
         """None unless the server itself has counted the key's calls."""
-        if not (self.key and self.key.ops_per_second) or self.key.sources["ops_per_second"] == REPORTS:
+        if not (self.key and self.key.seen_by_server):
             return None
         # Both figures are from the same watch, if the library was in use by then.
         through = self.key.through_library or self.reads + self.writes
-        return min(through / self.key.ops_per_second, 1)
+        return min(through / self.key.seen_by_server, 1)
 
     @property
     def sentence(self) -> str:

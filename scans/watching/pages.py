@@ -123,6 +123,7 @@ def _shown(watch: Watch) -> dict[str, Any]:
     found = stored.filter(key_digest__in=[keynames.digest(key.name) for key in keys])
     links = {(each.db, each.details["key_base64"]): each.get_absolute_url() for each in found}
     nodes = result.get("watched_nodes", [])
+    moments = [at for node in nodes for at, *_ in node["timeline"]]
     return {
         "watch": watch,
         "result": result,
@@ -133,7 +134,7 @@ def _shown(watch: Watch) -> dict[str, Any]:
         "figures": {"top": charts.top_keys(keys, links), "nodes": charts.node_load(nodes)},
         "nodes": [{**node, "sources": [SOURCES[source] for source in node["sources"]]} for node in nodes],
         "unused": list(dict.fromkeys(why for node in nodes for why in node["unused"].values())),
-        "seconds_done": max((len(node["timeline"]) for node in nodes), default=0),
+        "seconds_done": round(max(moments) - min(moments)) + 1 if moments else 0,
     }
 
 

@@ -40,7 +40,7 @@ def counts_in(report: AppReport) -> Iterator[Reported]:
 def sightings(instance: Instance) -> list[Sighting] | None:
     """None where no application reports."""
     found = add_up(each for report in current(instance) for each in counts_in(report))
-    return found if found or next(current(instance), None) else None
+    return found if found or any(current(instance)) else None
 
 
 def of_key(instance: Instance, db: int, name: bytes) -> list[Reported]:

@@ -1,6 +1,7 @@
 """Watches that nobody asked for: on a schedule, when load jumps, and when an application reports a hot key."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from datetime import timedelta
 from statistics import median
 
@@ -20,7 +21,7 @@ BASELINE = timedelta(minutes=16)
 FRESH = timedelta(seconds=90)
 LEAST_SAMPLES = 3
 # A figure has jumped when it has doubled, and has also grown by this much.
-JUMPS = {
+JUMPS: dict[str, tuple[float, Callable[[float], str]]] = {
     "ops": (1000, lambda ops: f"{ops:,.0f} calls a second"),
     "cpu": (0.2, lambda cpu: f"{cpu:.0%} CPU"),
     "bytes_out": (10 * 1024**2, lambda sent: f"{units.size(sent)}/s"),

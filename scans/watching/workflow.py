@@ -91,7 +91,7 @@ def request_watch(user: User, instance: Instance, seconds: int = USUAL_SECONDS) 
     require(user, Role.DBA, instance, "watch an instance for hot keys")
     if not 1 <= seconds <= LONGEST_SECONDS:
         raise Refusal(f"A watch lasts from 1 to {LONGEST_SECONDS} seconds.")
-    watch = start(instance, f"{user} asked.", seconds, user)
+    watch = start(instance, f"Asked for by {user}.", seconds, user)
     record(user, "instance.watched", instance, f"Asked what is hot on “{instance}”.", watch=watch.pk)
     return watch
 

@@ -20,7 +20,7 @@ LONG = Rule(cache=True, stale_seconds=600)
 @pytest.fixture
 def app(keywatch, server):
     server.client.set("hot", "old")
-    return keywatch.attach(redis.Redis(port=server.port))
+    return keywatch.attach(redis.Redis.from_url(server.url))
 
 
 def test_a_key_without_a_rule_is_always_read_from_redis(app, server):
@@ -77,8 +77,8 @@ def test_a_process_reads_its_own_writes(app, keywatch, server, write):
 
 def test_a_load_from_before_a_write_is_not_kept(keywatch, server, start):
     server.client.set("hot", "old")
-    far = keywatch.attach(redis.Redis(port=start(Proxy(server.port, 0.3)).address.port, protocol=2))
-    near = keywatch.attach(redis.Redis(port=server.port))
+    far = keywatch.attach(redis.Redis.from_url(start(Proxy(server.port, 0.3)).url, protocol=2))
+    near = keywatch.attach(redis.Redis.from_url(server.url))
     keywatch.cool("hot", LONG)
     with ThreadPoolExecutor() as pool:
         slow = pool.submit(far.get, "hot")
@@ -115,7 +115,7 @@ def test_each_question_has_its_own_reply_which_callers_cannot_change(app, keywat
 
 def test_the_cache_stays_within_its_bytes(server):
     keywatch = Keywatch(cache_bytes=100_000)
-    app = keywatch.attach(redis.Redis(port=server.port))
+    app = keywatch.attach(redis.Redis.from_url(server.url))
     for number, size in enumerate([30_000] * 10 + [200_000]):
         server.client.set(number, b"x" * size)
         keywatch.cool(str(number), LONG)
@@ -146,7 +146,7 @@ def test_asyncio_callers_share_a_load_survive_a_cancelled_leader_and_read_their_
 
 def test_tracking_drops_a_reply_when_anyone_writes_and_when_it_is_cut_off(keywatch, start, flavour):
     server = start(Server(flavour=flavour))
-    app = keywatch.attach(redis.Redis(port=server.port))
+    app = keywatch.attach(redis.Redis.from_url(server.url))
     keywatch.cool("hot", LONG, tracked_by=app)
     for value in (b"first", b"second"):
         wait_for(lambda: server.client.pubsub_numsub("__redis__:invalidate")[0][1])
@@ -181,7 +181,7 @@ def test_reads_go_to_a_replica_except_after_an_own_write_or_when_it_is_down(keyw
     group = start(Replicated())
     group.client.set("hot", "old")
     group.settle()
-    app = keywatch.attach(redis.Redis(port=group.primary.port), replicas=[group.replicas[0].connect()])
+    app = keywatch.attach(redis.Redis.from_url(group.url), replicas=[group.replicas[0].connect()])
     keywatch.cool("hot", Rule(replicas=True, stale_seconds=600))
     assert (app.get("hot"), calls(group.replicas[0]), calls(group.primary)) == (b"old", 1, 0)
     keywatch.cool("other", Rule(replicas=True, stale_seconds=600))

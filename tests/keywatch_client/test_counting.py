@@ -45,7 +45,7 @@ def test_threads_lose_no_counts_and_a_late_hot_key_is_found_among_endless_others
 
 
 def test_only_key_names_are_counted(keywatch, server):
-    app = keywatch.attach(redis.Redis(port=server.port))
+    app = keywatch.attach(redis.Redis.from_url(server.url))
     app.mset({"a": "secret", 7: "secret"})
     app.eval("return 1", 1, "a", "secret")
     app.echo("secret"), app.publish("secret", "secret"), app.get("x" * 2000)
@@ -71,7 +71,7 @@ def test_the_application_goes_on_when_keywatch_is_down_or_hangs(server, start, c
     monkeypatch.setattr("keywatch_client.reporting.TIMEOUT_SECONDS", 0.3)
     port = start(socket.create_server(("127.0.0.1", 0))).getsockname()[1] if hangs else free_port()
     keywatch = Keywatch(f"http://127.0.0.1:{port}", "kwr_secret", report_seconds=0.1)
-    app = keywatch.attach(redis.Redis(port=server.port))
+    app = keywatch.attach(redis.Redis.from_url(server.url))
     wait_for(lambda: app.incr("hot") and "did not take a report" in caplog.text)
     keywatch.close()
     assert app.incr("hot") > 1

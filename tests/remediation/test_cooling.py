@@ -16,11 +16,13 @@ from lab.flash_sale import KEY, flash_sale
 from lab.processes import wait_for
 from lab.servers import Cluster, Server
 from lab.site import Site
+from lab.traffic import Traffic
 from remediation import explain, upkeep, workflow
 from remediation.models import Remediation
 from scans.models import Credential
 from scans.watching import intake
 from scans.watching.workflow import issue_token as issue_report_token
+from scans.watching.workflow import request_watch
 from tests.keywatch_client.conftest import calls
 
 
@@ -140,6 +142,15 @@ def test_plans_that_cannot_help_are_refused_or_advised_against(desk, app):
         "Advised against: counter is written 30 times a second" in desk.request("cache_locally", "counter").warnings[1]
     )
     assert "Advised against" not in " ".join(desk.request("cache_locally", "hot").warnings)
+
+
+def test_the_approver_is_told_how_much_traffic_bypasses_the_library(desk, app, server, start, work):
+    start(Traffic(server, [["GET", "hot"]] * 200, batch=200))
+    request_watch(desk.cast.requester, desk.instance, 1)
+    work()
+    total = desk.instance.findings.get().details["ops_per_second"]
+    warning = desk.request("cache_locally", "hot").warnings[0]
+    assert warning.startswith(f"hot: About {50 / total:.0%} of its traffic goes through keywatch_client: 50 calls")
 
 
 def test_the_demos_flash_sale_is_found_cooled_and_charted(start, server, page):

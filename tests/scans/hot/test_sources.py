@@ -63,6 +63,13 @@ def test_big_and_hot_ranks_above_a_key_that_is_read_more_often(server, start, wa
     assert sorted(big.sources[name][-1] == "~" for name in ("ops_per_second", "bytes_per_second")) == [False, True]
 
 
+def test_a_renamed_command_keeps_its_new_name_a_secret(start, watch):
+    server = start(Server("rename-command GET hushhush", flavour="redis-7"))
+    start(Traffic(server, [["hushhush", "hot"]] * 20))
+    ranking = watch(server, **BURSTS)
+    assert (ranking.keys[0].key, "hush" in json.dumps(ranking.to_json()).lower()) == ("hot", False)
+
+
 def test_hotkeys_finds_the_database_and_leaves_no_run_behind(server, start, watch):
     server.client.set("other", 1)
     server.connect(3).hset("menu", "soup", 1)
