@@ -124,9 +124,7 @@ def _report(on: Bench, length: int, results: dict[str, list[Any]]) -> None:
         measured = f"{max(stalls) * 1000:.1f} ms, {sum(errors)} errors in {sum(calls):,} calls"
         row("longest library call during the move", measured, "under 50 ms", max(stalls) < 0.05 and not sum(errors))
     if on.slowest:
-        each = ", ".join(f"{label} {ms:.1f}" for label, ms in on.slowest.items())
-        row("slowest command in ms", each, "under 10", max(on.slowest.values()) < 10)
-        row("worker's peak memory", f"{on.worker_megabytes:.0f} MB", "under 200", on.worker_megabytes < 200)
+        on.report_limits(f"{length:,} fields")
 
 
 def one_field() -> None:

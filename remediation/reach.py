@@ -28,6 +28,7 @@ _PASSING = {
     "NOREPLICAS": "the primary has too few replicas to accept writes",
     "MISCONF": "the server cannot save to its disk, and accepts no writes",
     "non local key": "a slot is moving to another node",
+    "access a slot": "a slot is moving to another node",
     "rehashing of": "a slot is moving to another node",
     "cluster is down": "the cluster is down",
     "UNBLOCKED": "the node is no longer the primary",

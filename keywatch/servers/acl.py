@@ -20,7 +20,7 @@ REMEDIATING = (
     # Rules for hot keys.
     "hset hget "
     # Resharding.
-    "hmget smismember zmscore "
+    "hmget hkeys smismember zmscore zscan "
     # Trimming into a tombstone, and undo.
     "renamenx restore set append hset hpexpireat sadd lpush rpush zadd xadd xsetid xclaim xnack "
     "xgroup|create xgroup|createconsumer xgroup|setid"

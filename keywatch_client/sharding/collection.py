@@ -45,7 +45,7 @@ class Collection:
     def _write_all(self, fields: Iterable[Field], build: Build) -> int:
         encoded = self._encode_all(fields)
         if len(encoded) == 1:
-            return int(self._router.one(encoded[0], build(encoded), writes=True))
+            return int(self._router.one(encoded[0], tuple(build(encoded)), writes=True))
         return sum(reply for _, reply in self._router.each(encoded, build, writes=True))
 
     def _per_field(self, fields: Iterable[Field], build: Build, *, writes: bool = False) -> list[Any]:

@@ -45,9 +45,10 @@ class Router:
         self.layout = Layout(key)
         self._is_steady = True
 
-    def one(self, field: bytes, command: Command, *, writes: bool) -> Any:
+    def one(self, field: bytes, command: tuple[Any, ...], *, writes: bool) -> Any:
         layout = self.layout
-        if self._is_steady and (reply := self._steady(layout, layout.index(field), command)):
+        head = _steady_head(layout.names[layout.index(field)], layout.generation)
+        if self._is_steady and (reply := self._run(STEADY, head + command)):
             return reply[0]
         return next(self.each([field], lambda _: command, writes=writes))[1]
 
@@ -59,8 +60,9 @@ class Router:
             self._check(detours)
             layout = self.layout
             for index, group in grouped(layout, some):
+                head = _steady_head(layout.names[index], layout.generation)
                 try:
-                    if self._is_steady and (reply := self._steady(layout, index, build(group))):
+                    if self._is_steady and (reply := self._run(STEADY, (*head, *build(group)))):
                         yield group, reply[0]
                     elif isinstance(outcome := self._moving(layout, index, group, build(group), writes), tuple):
                         yield group, outcome[0]
@@ -85,11 +87,6 @@ class Router:
     def at_source(self, previous: Layout, index: int, *command: Any) -> Any:
         return self._source(previous, index, "read", 0, *command)[1]
 
-    def _steady(self, layout: Layout, index: int, command: Command) -> Any:
-        """The reply in a list, or 0."""
-        name, record = _keys(layout.names[index])[:2]
-        return self._run(STEADY, 2, name, record, layout.generation, *command)
-
     def _moving(
         self, layout: Layout, index: int, fields: list[bytes], command: Command, writes: bool
     ) -> tuple[Any] | list[list[bytes]]:
@@ -109,7 +106,7 @@ class Router:
 
     def _home(self, layout: Layout, index: int, *arguments: Any) -> list[Any]:
         name = layout.names[index]
-        reply: list[Any] = self._run(HOME, 5, *_keys(name), layout.generation, self.kind, *arguments)
+        reply: list[Any] = self._run(HOME, (5, *_keys(name), layout.generation, self.kind, *arguments))
         if reply[0] in (Status.DONE, Status.UNKNOWN):
             self._is_steady = len(reply) == 2
             return reply
@@ -123,7 +120,7 @@ class Router:
 
     def _source(self, previous: Layout, index: int, *arguments: Any) -> list[Any]:
         name = previous.names[index]
-        reply: list[Any] = self._run(SOURCE, 5, *_keys(name), previous.generation, self.kind, *arguments)
+        reply: list[Any] = self._run(SOURCE, (5, *_keys(name), previous.generation, self.kind, *arguments))
         if reply[0] == Status.RETIRED:
             raise Retired
         if reply[0] == Status.LOST:
@@ -134,7 +131,7 @@ class Router:
         if detours > MOST_DETOURS:
             raise ShardingError(f"A routing record of {self.key!r} is missing. It may have been evicted or deleted.")
 
-    def _run(self, script: Script, *arguments: Any) -> Any:
+    def _run(self, script: Script, arguments: Command) -> Any:
         deadline = 0.0
         while True:
             try:
@@ -165,3 +162,8 @@ load_layout = lru_cache(maxsize=256)(Layout.load)
 def _keys(name: bytes) -> tuple[bytes, ...]:
     """All are declared, so that a script runs only where they all are."""
     return (name, *(stem(name) + suffix for suffix in CONTROL_KEYS))
+
+
+@lru_cache(maxsize=16384)
+def _steady_head(name: bytes, generation: int) -> tuple[bytes, ...]:
+    return (b"2", *_keys(name)[:2], b"%d" % generation)

@@ -36,6 +36,7 @@ class Script:
 _EXACT = "if type(reply) == 'number' and math.abs(reply) > 9e15 then reply = redis.call('HGET', KEYS[1], {field}) end"
 
 # All that runs outside a move. `gate` is the generation while the key is open, and "shut" otherwise.
+# It gives the reply in a list, or 0.
 STEADY = Script(f"""
 if (redis.call('HGET', KEYS[2], 'gate') or '0') ~= ARGV[1] then return 0 end
 local reply = redis.call(ARGV[2], KEYS[1], unpack(ARGV, 3))
@@ -123,7 +124,15 @@ local function values_of(kind, key, fields)
 end
 local function marks_of(s, fields)
   if not s.marked then return {} end
-  local names = {}
+  local names, marks = {}, {}
+  -- Making a string is what costs most in Lua, so the shorter of the two lists is converted.
+  if #fields > #STATE and call('HLEN', s.record) < #fields then
+    for _, name in ipairs(call('HKEYS', s.record)) do
+      if name:sub(1, 1) == '.' then names[name:sub(2)] = true end
+    end
+    for i = 1, #fields do marks[i] = names[fields[i]] or false end
+    return marks
+  end
   for i = 1, #fields do names[i] = '.' .. fields[i] end
   return call('HMGET', s.record, unpack(names))
 end

@@ -32,7 +32,8 @@ def for_own_routing(move: Move) -> dict[str, str]:
     layout, (method, arguments) = move.target, _PYTHON[move.kind]
     options = [f"routing={layout.routing!r}"] * (layout.routing != "java")
     options += [f"template={_python(layout.template)}"] * (layout.template != TEMPLATE.encode())
-    name = f"shard_key({', '.join([_python(layout.key), 'field', str(layout.shards), *options])})"
+    key = _python(layout.key) if _is_text(layout.template) else repr(layout.key)
+    name = f"shard_key({', '.join([key, 'field', str(layout.shards), *options])})"
     spring = _SPRING[move.kind].format("shardKey(field)")
     return {
         "Java with Spring": f"{java_function(layout)}\n\nstringRedisTemplate.{spring};",

@@ -4,6 +4,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from remediation.steps.tombstones import NO_EXPIRY
 
 # At full pace. A chunk is done again if it is interrupted, so at any pace it takes well under a slice.
 CHUNK_FIELDS, LEAST_CHUNK_FIELDS = 50_000, 5000
-CHUNK_BYTES = 4 * 1024**2
+CHUNK_BYTES = 2 * 1024**2
 SAVE_SECONDS = 1
 _INVERSE_OF_31 = pow(31, -1, 2**32)
 
@@ -110,7 +111,7 @@ def indexes_of(layout: Layout, fields: list[bytes]) -> NDArray[np.int16]:
     if layout.shards == 1:
         return np.zeros(len(fields), np.int16)
     joined = b"".join(fields)
-    if layout.routing != "java" or len(joined) > 2 * CHUNK_BYTES:
+    if layout.routing != "java" or len(joined) >= 2 * CHUNK_BYTES:
         codes = np.fromiter(map(HASHES[layout.routing], fields), np.int64, len(fields))
     else:
         codes = _ascii_java_hashes(joined, fields)
@@ -123,14 +124,14 @@ def indexes_of(layout: Layout, fields: list[bytes]) -> NDArray[np.int16]:
 def _ascii_java_hashes(joined: bytes, fields: list[bytes]) -> NDArray[np.int64]:
     """Modulo 2**32, 31 has an inverse. So a field's hash is a difference of running sums, times a power of 31."""
     ends = np.fromiter(map(len, fields), np.intp, len(fields)).cumsum()
-    terms = _powers(_INVERSE_OF_31, len(joined) + 1)
-    terms[0] = 0
-    terms[1:] *= np.frombuffer(joined, np.uint8)
+    count = 1 << max(len(joined).bit_length(), 20)
+    terms = _powers(_INVERSE_OF_31, count)[: len(joined) + 1] * np.frombuffer(b"\0" + joined, np.uint8)
     sums = np.diff(terms.cumsum(dtype=np.uint32, out=terms)[ends], prepend=np.uint32(0))
-    codes: NDArray[np.uint32] = sums * _powers(31, len(joined) + 1)[ends]
+    codes: NDArray[np.uint32] = sums * _powers(31, count)[ends]
     return codes.view(np.int32).astype(np.int64)
 
 
+@lru_cache(maxsize=2)
 def _powers(base: int, count: int) -> NDArray[np.uint32]:
     factors = np.full(count, base, np.uint32)
     factors[0] = 1
