@@ -75,7 +75,7 @@ def table(model: Any, count: int) -> int:
         buckets = 1 << bit_length(max(count - 1, 0) // _BUCKET_ENTRIES)
         fill = count / (buckets * _BUCKET_ENTRIES)
         # Full buckets get a child, which grows likelier as the table fills.
-        extra = 0.22 if buckets > 1 and fill < 0.58 else 0.4 * fill**4
+        extra = 0.3 if buckets > 1 and fill < 0.58 else 0.4 * fill**4
         return int(model.table + buckets * _BUCKET * (1 + extra))
     slots = max(4, 1 << bit_length(max(count - 1, 0)))
     old_slots = slots // 4 if slots > 4 and count * 5 < slots * 4 else 0
