@@ -156,6 +156,7 @@ def test_on_a_cluster_tags_and_moving_slots_are_heeded(desk, start):
         desk.request("reshard", KEY, shards=4)
 
 
+@pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("flavour", ["redis-6", "redis-8"])
 def test_the_least_privilege_account_is_enough_and_its_key_patterns_count(desk, start, flavour):
     group = start(Replicated(flavour=flavour))
@@ -166,8 +167,9 @@ def test_the_least_privilege_account_is_enough_and_its_key_patterns_count(desk, 
         redis.expire(kind, 5000)
         reshard(desk, 2, kind, online=kind != "set")
         reshard(desk, 1, kind, online=kind == "set")
-    redis.execute_command("ACL", "SETUSER", "keywatch-fix", "resetkeys", "~hash", "~keywatch:*")
-    assert refusal(desk, "hash") == "The ACL of the account for remedies does not cover hash:0."
+    redis.hset(KEY, "field", 1)
+    redis.execute_command("ACL", "SETUSER", "keywatch-fix", "resetkeys", f"~{KEY}", "~keywatch:*")
+    assert refusal(desk) == f"The ACL of the account for remedies does not cover {KEY}:0."
 
 
 def test_the_documented_acl_is_enough_for_an_application(desk, start, monkeypatch, pytestconfig):
