@@ -75,8 +75,8 @@ def make_scan_urgent(request: HttpRequest, pk: int) -> Scan:
 def list_findings(
     request: HttpRequest,
     filters: Query[schemas.FindingFilters],
-    limit: int = Query(settings.NINJA_PAGINATION_PER_PAGE, ge=1, le=settings.NINJA_PAGINATION_MAX_LIMIT),  # type: ignore
-    offset: int = Query(0, ge=0, le=2**31),  # type: ignore
+    limit: int = Query(settings.NINJA_PAGINATION_PER_PAGE, ge=1, le=settings.NINJA_PAGINATION_MAX_LIMIT),
+    offset: int = Query(0, ge=0, le=2**31),
 ) -> Any:
     """Worst first."""
     findings = _findings(request, filters)

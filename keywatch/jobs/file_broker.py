@@ -13,7 +13,7 @@ from kombu.utils.json import dumps
 
 
 class Channel(filesystem.Channel):
-    def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:
+    def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:  # type: ignore[override]
         draft = Path(self.data_folder_out, f"{time_ns()}_{uuid.uuid4()}.{queue}.draft")
         draft.write_text(dumps(payload))
         draft.rename(draft.with_suffix(".msg"))

@@ -19,8 +19,8 @@ class EnvironmentAdmin(TeamAdmin):
     list_display = ["name", "is_production", *SCHEDULE_FIELDS]
     fieldsets = [
         (None, {"fields": ["name", "is_production"]}),
-        ("Schedule", {"fields": SCHEDULE_FIELDS}),
-        ("Thresholds", {"fields": THRESHOLD_FIELDS}),
+        ("Schedule", {"fields": [*SCHEDULE_FIELDS]}),
+        ("Thresholds", {"fields": [*THRESHOLD_FIELDS]}),
     ]
     when_empty = "Add an environment to give its instances their thresholds and schedule."
 

@@ -25,12 +25,15 @@ from scans.models import Credential, Environment
 
 UNCHANGED = "Leave as it is"
 INHERIT = "inherit"
+_NONE = Credential.objects.none()
 
 
 class BulkForm(forms.Form):
     environment = forms.ModelChoiceField(Environment.objects.all(), required=False, empty_label=UNCHANGED)
-    scan_credential = forms.ModelChoiceField(None, label="Scan with", required=False, empty_label=UNCHANGED)
-    remediation_credential = forms.ModelChoiceField(None, label="Remediate with", required=False, empty_label=UNCHANGED)
+    scan_credential = forms.ModelChoiceField(_NONE, label="Scan with", required=False, empty_label=UNCHANGED)
+    remediation_credential = forms.ModelChoiceField(
+        _NONE, label="Remediate with", required=False, empty_label=UNCHANGED
+    )
     allow_remediation = forms.ChoiceField(required=False, choices=[("", UNCHANGED), ("true", "On"), ("false", "Off")])
 
     def __init__(self, data: Any, credentials: QuerySet) -> None:

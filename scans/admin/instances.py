@@ -202,7 +202,7 @@ class InstanceAdmin(HotPages, MonitoringPages, SnapshotPages, FleetPages, TeamAd
         return redirect(workflow.start(user_of(request), instance, **options))
 
 
-def with_figures(instances: QuerySet) -> QuerySet:
+def with_figures(instances: QuerySet[Instance]) -> QuerySet[Instance]:
     """Adds what the list shows, in a fixed number of queries."""
     whole = Scan.objects.filter(Q(match="", db=None), instance=OuterRef("pk"), complete=True)
     whole = whole.order_by(Scan.AS_OF.desc(), "-pk")

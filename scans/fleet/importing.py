@@ -41,10 +41,10 @@ def _run_row(user: User, row: Row, lines: dict[tuple[str, str], int], save: bool
     namesakes = visible(user, Instance.objects.filter(name__iexact=name), Role.ADMIN)
     if "team" in row.values:
         namesakes = namesakes.filter(team__name__iexact=row.values["team"])
-    before, *others = list(namesakes[:2]) or [None]
-    if others:
+    if namesakes.count() > 1:
         raise Refusal("Several of your teams have an instance with this name. Add a “team” column.")
-    existing = before and Instance.objects.get(pk=before.pk)
+    # The form changes the row that it is given, so the comparison needs a copy of its own.
+    before, existing = namesakes.first(), namesakes.first()
     form = registration.form_for(user, row.values, existing, tests_connection=False)
     if not form.is_valid():
         raise Refusal(" ".join(registration.problems(form)))

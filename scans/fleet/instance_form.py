@@ -96,7 +96,7 @@ class InstanceForm(SettingsForm):
             shared.queryset = Credential.objects.filter(team__in=teams, is_private=False)
             shared.empty_label = "No shared credential"
             if (stored := self._stored[account.credential]) and stored.is_private:
-                self.initial |= {account.credential: None, account.username: stored.username}
+                self.initial.update({account.credential: None, account.username: stored.username})
 
     @property
     def private_credentials_before(self) -> list[Credential]:

@@ -53,7 +53,7 @@ def problems(form: InstanceForm) -> list[str]:
 
 def save(user: User, form: InstanceForm) -> Instance:
     if not form.is_valid():
-        raise ValidationError(problems(form))  # type: ignore[arg-type]
+        raise ValidationError(problems(form))
     instance: Instance = form.instance
     before = Instance.objects.filter(pk=instance.pk).first()
     if form.connection_changed and form.tests_connection:

@@ -145,7 +145,7 @@ class Walk:
 
     def _list(self) -> Errand:
         count = self.sizes.listing.size
-        command: Command = ["SCAN", self.cursor, "COUNT", count, *(["MATCH", self.match] if self.match else [])]
+        command: Command = ("SCAN", self.cursor, "COUNT", count, *((b"MATCH", self.match) if self.match else ()))
         (reply,) = yield Batch(pack([command]), 1, self.sizes.listing, count)
         if isinstance(reply, Refused):
             raise reply
