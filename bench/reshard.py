@@ -8,6 +8,8 @@ from collections.abc import Callable
 from statistics import median
 from typing import Any
 
+import psutil
+
 from bench.measure import row, scaled
 from bench.remedies import KEY, Bench, _moment, bench, compare
 from keywatch_client import ShardedHash
@@ -84,8 +86,13 @@ def online(on: Bench, length: int) -> tuple[float, float, int, int]:
     stopped, results = forking.Event(), forking.Queue()
     client = forking.Process(target=traffic, args=[on.server, length, stopped, results], daemon=True)
     client.start()
-    seconds = on.fix("online", "reshard", shards=SHARDS, online=True)
+    on.request("reshard", shards=SHARDS, online=True)
+    processes = psutil.Process(on.server.process.pid), on.site.child("remedies@%h")
+    before = [sum(each.cpu_times()[:2]) for each in processes]
+    seconds = on.step("approve", "online")
     stopped.set()
+    server, worker = (sum(each.cpu_times()[:2]) - then for each, then in zip(processes, before, strict=True))
+    row(f"CPU of an online reshard of {length:,} fields", f"server {server:.1f} s, worker {worker:.1f} s")
     return seconds, *results.get()
 
 

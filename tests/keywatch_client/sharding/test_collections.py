@@ -67,7 +67,6 @@ def at_each_step(monkeypatch):
     return lambda step: monkeypatch.setattr(Run, "wait_turn", lambda run, node: (step(), wait_turn(run, node)))
 
 
-@pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize(
     ("kind", "flavour", "options"),
     [
@@ -95,7 +94,6 @@ def test_counts_and_ranks_stay_exact_when_the_tallies_cannot_be_trusted(desk, re
         twins.compare()
 
 
-@pytest.mark.django_db(transaction=True)
 def test_a_scan_that_spans_two_moves_misses_nothing(desk, start, at_each_step):
     redis = desk.use(start(Server("set-max-listpack-entries 8")))
     redis.sadd(KEY, *(members := {b"member:%d" % number for number in range(400)}))

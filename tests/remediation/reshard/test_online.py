@@ -213,7 +213,6 @@ def test_a_command_that_fails_during_the_move_changes_nothing(desk, redis, monke
     assert views.hgetall() == {b"text": b"x", b"large": b"%d" % (2**62 + 1)}
 
 
-@pytest.mark.django_db(transaction=True)
 def test_the_fence_stays_down_until_the_replica_has_its_notice(desk, start, monkeypatch):
     group = start(Replicated())
     redis, confirm = desk.use(group), fence._is_confirmed
@@ -234,7 +233,6 @@ def test_the_fence_stays_down_until_the_replica_has_its_notice(desk, start, monk
     assert len(gathered(group.replicas[0].client, 4)) == 301
 
 
-@pytest.mark.django_db(transaction=True)
 def test_the_source_stays_until_the_replica_has_the_shards(desk, start, monkeypatch):
     group = start(Replicated())
     redis, seen = desk.use(group), []

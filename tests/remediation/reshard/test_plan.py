@@ -156,7 +156,6 @@ def test_on_a_cluster_tags_and_moving_slots_are_heeded(desk, start):
         desk.request("reshard", KEY, shards=4)
 
 
-@pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("flavour", ["redis-6", "redis-8"])
 def test_the_least_privilege_account_is_enough_and_its_key_patterns_count(desk, start, flavour):
     group = start(Replicated(flavour=flavour))
