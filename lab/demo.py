@@ -1,5 +1,6 @@
 """`make demo`: a shop's Redis, and a Keywatch that has scanned it. All of it goes when you stop it."""
 
+import logging
 import secrets
 import signal
 import socket
@@ -48,6 +49,8 @@ def _usual_or_free_port() -> int:
 
 
 if __name__ == "__main__":
+    # Ctrl-C reaches Redis first, and the shop would warn that it is gone.
+    logging.getLogger("keywatch_client").setLevel(logging.ERROR)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

@@ -96,11 +96,11 @@ def _patterns(instance: Instance, patterns: list[dict[str, Any]]) -> Figure:
         "labels": [_short(row["pattern"]) for row in rows],
         "parents": [""] * len(rows),
         "values": [row["bytes"] for row in rows],
-        "text": figures,
+        "text": [units.size(row["bytes"]) for row in rows],
         "hovertext": [f"{text(row['pattern'])}<br>{said}" for row, said in zip(rows, figures, strict=True)],
         "hoverinfo": "text",
         "customdata": links,
-        "textfont": {"color": "#fff", "size": 13},
+        "textfont": {"color": "#fff", "size": 12},
         "marker": {
             "colors": [f"var(--series-{1 + place % 8})" for place in range(len(rows))],
             "cornerradius": 4,
@@ -109,7 +109,7 @@ def _patterns(instance: Instance, patterns: list[dict[str, Any]]) -> Figure:
         },
         "pathbar": {"visible": False},
     }
-    return figure(tiles, height=340, margin=dict.fromkeys("tlrb", 0), uniformtext={"minsize": 11, "mode": "hide"})
+    return figure(tiles, height=340, margin=dict.fromkeys("tlrb", 0), uniformtext={"minsize": 9, "mode": "hide"})
 
 
 def _biggest(biggest: Sequence[Observation]) -> Figure:
