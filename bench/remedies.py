@@ -108,7 +108,7 @@ def delete_by_hand(redis: Any, kind: str) -> float:
 
 def compare(what: str, ours: list[float], theirs: list[float], peer: str, target: float) -> None:
     own, other = statistics.median(ours), statistics.median(theirs)
-    row(what, f"{own:.2f} s against {other:.2f} s: {other / own:.1f}x", f"{target:g}x {peer}", other / own >= target)
+    row(what, f"{own:.2f} s against {other:.2f} s: {other / own:.2f}x", f"{target:g}x {peer}", other / own >= target)
 
 
 def one_big_key(on: Bench, kind: str, length: int, rounds: int) -> None:
