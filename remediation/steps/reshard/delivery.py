@@ -40,7 +40,7 @@ def mismatches(run: Run, layout: Layout, chunk: Chunk, kind: str) -> Iterator[tu
     for node, batch in _batches(run, READ[kind], layout, spread(layout, chunk)):
         replies = run.read(node, *([READ[kind], layout.names[index], *part.fields] for index, part in batch))
         for (index, part), found in zip(batch, replies, strict=True):
-            if found == (part.values or [1] * len(found)):
+            if found == ([1] * len(found) if kind == "set" else part.values):
                 continue
             absent = [place for place, value in enumerate(found) if value in (None, 0)]
             pairs = enumerate(zip(found, part.values, strict=False))

@@ -31,7 +31,8 @@ class Sample:
         counts = np.bincount(chunks.indexes_of(layout, self.fields), minlength=layout.shards).astype(np.float64)
         mean, taken = counts.mean(), min(len(self.fields) / max(self.length, 1), 1)
         trust = max(1 - mean * (1 - taken) / counts.var(), 0) if counts.var() and self.shows_skew else 0
-        return (mean + trust * (counts - mean)) * self.length / max(len(self.fields), 1)
+        steadied: NDArray[np.float64] = mean + trust * (counts - mean)
+        return steadied * (self.length / max(len(self.fields), 1))
 
     def sizes(self, node: Node, lengths: NDArray[np.float64]) -> NDArray[np.float64]:
         """A short collection of short strings is packed into one allocation."""
