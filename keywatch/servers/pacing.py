@@ -21,7 +21,7 @@ class Pace:
     batch_seconds: float
 
 
-GENTLE = Pace(share=0.12, batch_seconds=0.0003)
+GENTLE = Pace(share=0.12, batch_seconds=0.00025)
 FULL = Pace(share=1, batch_seconds=0.002)
 PACES = {"gentle": GENTLE, "full": FULL}
 
@@ -58,11 +58,11 @@ class Verdict:
         return self.cause and f"{'Paused' if self.paused else 'Slowed'}: {self.cause}."
 
 
-def judge(vitals: Vitals, pace: Pace, work: Work) -> Iterator[Verdict]:
+def judge(vitals: Vitals, pace: Pace, work: Work, own_share: float = 0) -> Iterator[Verdict]:
     """Each reason to hold back. Full pace is the load itself, so it heeds only what endangers data."""
     node, gentle = vitals.address, pace.share < 1
     # Our own share must not count as somebody else's load.
-    busy = gentle and vitals.cpu - pace.share >= BUSY_CPU
+    busy = gentle and vitals.cpu - own_share >= BUSY_CPU
     if vitals.loading:
         yield Verdict(0, f"{node} is loading its data")
     if vitals.lag > LAG_LIMIT_SECONDS and (gentle or work != Work.READ):
@@ -102,14 +102,14 @@ class Governor:
         self.pace, self.work, self.urgent = pace, work, urgent
         self._hold = hold
         self._gauges = [Gauge(connection) for connection in watched]
-        self._verdict = self._decide()
+        self._verdict = self._decide(own_share=0)
         self._ready_at = time.monotonic()
         self._review_at = self._ready_at + FIRST_REVIEW_SECONDS
 
     def review(self) -> Verdict:
         """Call it before each batch, and send none while it says paused. It asks the server twice a second."""
         if time.monotonic() >= self._review_at:
-            self._verdict = self._decide()
+            self._verdict = self._decide(self._verdict.share)
             self._review_at = time.monotonic() + REVIEW_SECONDS
         return self._verdict
 
@@ -127,9 +127,9 @@ class Governor:
             return REVIEW_SECONDS / 2
         return min(max(self._ready_at - time.monotonic(), 0), REVIEW_SECONDS)
 
-    def _decide(self) -> Verdict:
+    def _decide(self, own_share: float) -> Verdict:
         readings = [gauge.read() for gauge in self._gauges]
-        verdicts = [verdict for vitals in readings for verdict in judge(vitals, self.pace, self.work)]
+        verdicts = [verdict for vitals in readings for verdict in judge(vitals, self.pace, self.work, own_share)]
         if cause := self._hold():
             verdicts.append(Verdict(0, cause))
         verdict = min(verdicts, default=Verdict(self.pace.share))
