@@ -1,5 +1,5 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -29,6 +29,17 @@ def _skipping_missing_programs():
         if os.environ.get("CI"):
             raise
         pytest.skip(str(missing))
+
+
+@pytest.fixture(autouse=True)
+def no_renewal_inside_a_transaction(monkeypatch):
+    """The thread that renews a lease would wait for the test's own transaction."""
+    from django.db import connection
+
+    from keywatch.jobs.lease import Lease
+
+    renewing = Lease.renewing
+    monkeypatch.setattr(Lease, "renewing", lambda self: nullcontext() if connection.in_atomic_block else renewing(self))
 
 
 @pytest.fixture
