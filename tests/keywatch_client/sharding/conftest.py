@@ -1,4 +1,3 @@
 from tests.remediation.desk import desk, redis
-from tests.remediation.reshard.conftest import long_lease
 
-__all__ = ["desk", "long_lease", "redis"]
+__all__ = ["desk", "redis"]

@@ -147,8 +147,8 @@ def test_no_burst_is_sent_unless_the_server_can_end_it(start, watch, lacking):
 
 
 def test_bursts_are_skipped_when_memory_is_short(server, watch):
-    server.client.set("ballast", "x" * 20_000_000)
-    wait_for(lambda: server.client.info("memory")["mem_clients_normal"] < 1_000_000)
+    # A SET would leave a query buffer of that size, which is freed at a moment of the server's choosing.
+    server.client.setrange("ballast", 20_000_000, "x")
     server.client.config_set("maxmemory", int(server.client.info("memory")["used_memory"] * 1.05))
     assert "Bursts were skipped: memory is at 9" in watch(server, **BURSTS).gaps[0]
     assert "cmdstat_monitor" not in server.client.info("commandstats")
