@@ -128,6 +128,9 @@ def _look(given: argparse.Namespace) -> tuple[Report, Any]:
     if given.hot is None:
         if given.allow_monitor:
             raise ValueError("--allow-monitor goes with --hot SECONDS.")
+        if given.pace == "gentle":
+            # It is often run on the server's own host, where it should give way.
+            os.nice(10)
         return _with_progress(partial(scan, target, options)), None
     from scans.hot.command import check_seconds, watch
 

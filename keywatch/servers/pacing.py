@@ -27,7 +27,7 @@ PACES = {"gentle": GENTLE, "full": FULL}
 
 # The pace under strain, and of urgent work that would otherwise pause. A saturated server barely notices it.
 MINIMUM_SHARE = 0.01
-BUSY_CPU = 0.7
+BUSY_CPU, FULL_CPU = 0.7, 0.75
 SHORT_MEMORY = 0.9
 SLOW_ROUND_TRIP, STALLED_ROUND_TRIP = 0.02, 0.5
 LAG_LIMIT_SECONDS = 5
@@ -62,7 +62,8 @@ def judge(vitals: Vitals, pace: Pace, work: Work, own_share: float = 0) -> Itera
     """Each reason to hold back. Full pace is the load itself, so it heeds only what endangers data."""
     node, gentle = vitals.address, pace.share < 1
     # Our own share must not count as somebody else's load.
-    busy = gentle and vitals.cpu - own_share >= BUSY_CPU
+    others_cpu = vitals.cpu - own_share
+    busy = gentle and others_cpu >= BUSY_CPU
     if vitals.loading:
         yield Verdict(0, f"{node} is loading its data")
     if vitals.lag > LAG_LIMIT_SECONDS and (gentle or work != Work.READ):
@@ -81,8 +82,9 @@ def judge(vitals: Vitals, pace: Pace, work: Work, own_share: float = 0) -> Itera
         # Each page that is written during a fork gets copied.
         share = 0 if work == Work.GROW else min(pace.share, GENTLE.share) / 2
         yield Verdict(share, f"{node} is saving a snapshot or rewriting its log")
-    if busy:
-        yield Verdict(MINIMUM_SHARE, f"{node} is at {vitals.cpu:.0%} CPU")
+    # Half of what is spare. With a step instead, a saturated node that makes room for us would look calm.
+    if gentle and (spare := (FULL_CPU - others_cpu) / 2) < pace.share:
+        yield Verdict(max(spare, MINIMUM_SHARE), f"{node} is at {vitals.cpu:.0%} CPU")
     if gentle and vitals.extra_round_trip > SLOW_ROUND_TRIP:
         share = 0 if vitals.extra_round_trip > STALLED_ROUND_TRIP else MINIMUM_SHARE
         yield Verdict(share, f"{node} answers {units.duration(vitals.extra_round_trip)} slower than usual")

@@ -36,6 +36,11 @@ def test_each_strain_has_its_sentence(pace, work, vitals, sentence):
     assert verdict(pace, work, **vitals).sentence == sentence
 
 
+def test_the_share_falls_by_degrees_as_others_take_the_cpu():
+    shares = [verdict(GENTLE, Work.READ, cpu=cpu).share for cpu in (0.5, 0.6, 0.7, 0.8)]
+    assert shares == pytest.approx([GENTLE.share, 0.075, 0.025, MINIMUM_SHARE])
+
+
 def test_a_fork_is_seen(start):
     server = start(Server("rdb-key-save-delay 100000"))
     load(server, small_keys(100))
