@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint faults bench lock programs
+.PHONY: demo test lint faults soak bench lock programs
 
 demo: .venv/runtime
 	@$(BIN)/python -m lab.programs demo
@@ -18,6 +18,9 @@ lint: .venv/development
 
 faults: programs
 	FAULTS=all $(BIN)/pytest -n 2 --dist loadgroup -q tests/faults
+
+soak: programs
+	$(BIN)/python -m soak $(SOAK)
 
 bench: programs
 	$(BIN)/python -m bench $(ONLY)

@@ -1,7 +1,7 @@
 """Find the programs that the lab runs, and install those that are missing.
 
 `python -m lab.programs demo` makes sure of one Redis. `python -m lab.programs tests` adds the other Redis and
-Valkey versions, PostgreSQL, an S3 server and Chromium, as far as this machine allows.
+Valkey versions, PostgreSQL, an S3 server, Chromium and the rest, as far as this machine allows.
 """
 
 import os
@@ -18,6 +18,8 @@ SERVER_PACKAGES = {
     "redis-7": "redis-server=7.4",
     "redis-6": "redis-server=6.2",
 }
+# An accessibility checker, and a certified OpenID provider.
+NODE_PACKAGES = {"axe-core": "4", "oidc-provider": "8"}
 DEBIAN_REDIS = ["redis-server", "redis-tools", "libjemalloc2", "liblzf1", "libatomic1"]
 
 
@@ -40,6 +42,21 @@ def chromium() -> str | None:
 
 def s3_program() -> str | None:
     return shutil.which("weed", path=TOOLS / "s3/bin") or shutil.which("weed")
+
+
+def promtool() -> str | None:
+    return shutil.which("promtool", path=TOOLS / "prometheus/bin") or shutil.which("promtool")
+
+
+def node_package(name: str) -> Path | None:
+    folder = TOOLS / "node/node_modules" / name
+    return folder if folder.is_dir() else None
+
+
+def _from_npm() -> bool:
+    packages = [f"{name}@{version}" for name, version in NODE_PACKAGES.items()]
+    command = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", str(TOOLS / "node"), *packages]
+    return shutil.which("npm") is not None and subprocess.call(command) == 0
 
 
 def _from_conda(folder: str, package: str) -> bool:
@@ -101,6 +118,10 @@ def main(purpose: str) -> None:
             print("S3 tests will be skipped. Install micromamba to run them.")
         if not (chromium() or _from_apt("chromium")):
             print("Browser tests will be skipped. Install the package chromium to run them.")
+        if not (promtool() or _from_conda("prometheus", "prometheus")):
+            print("Tests of the alert rules will be skipped. Install the package prometheus to run them.")
+        if not (all(map(node_package, NODE_PACKAGES)) or _from_npm()):
+            print("Accessibility and single sign-on tests will be skipped. Install Node.js and npm to run them.")
     if not (redis_program() or _from_conda("redis-8", SERVER_PACKAGES["redis-8"]) or _unpack_debian_redis()):
         sys.exit("No Redis server was found. Install the package redis-server (Homebrew and Fedora: valkey).")
 

@@ -66,6 +66,10 @@ class Instance(ScanSettings):
     remediation_credential = _credential("remediate with", "Empty to use the account that scans.")
     sentinel_credential = _credential("Sentinel login", "If the Sentinels have a password of their own.")
     allow_remediation = models.BooleanField(default=False, help_text="Let approved requests change this server.")
+    mask_key_names = models.BooleanField(
+        default=False, help_text="Hide the variable parts of key names in alerts, exports and the API."
+    )
+    network_zone = models.SlugField(max_length=30, blank=True, help_text="Only workers of this zone will connect.")
     next_scan_at = models.DateTimeField(null=True, editable=False, db_index=True)
 
     # What the last check of the connection found.

@@ -1,90 +1,16 @@
-"""Every setting comes from a KEYWATCH_* variable; docs/settings.md lists them."""
-
-from importlib.resources import files
-from pathlib import Path
+"""The database, the broker, the cache, files and the log."""
 
 import environ
 from django.conf import global_settings
 from django.core.exceptions import ImproperlyConfigured
 
 from keywatch import home, units
-from keywatch.keyring import Keyring
 
 env = environ.Env()
-_package = Path(__file__).parent
-# A wheel carries templates and static files inside the package; a checkout has them beside it.
-_assets = _package if (_package / "templates").is_dir() else _package.parent
 
-DEBUG = False
-SECRET_KEY = env.str("KEYWATCH_SECRET_KEY", "") or home.secret("secret-key")
-KEYWATCH_KEYRING = Keyring(env.list("KEYWATCH_ENCRYPTION_KEYS", default=[]) or home.secret("encryption-keys").split())
 KEYWATCH_REDIS_URL = env.str("KEYWATCH_REDIS_URL", "")
-KEYWATCH_ALLOW_SELF_APPROVAL = env.bool("KEYWATCH_ALLOW_SELF_APPROVAL", False)
 KEYWATCH_LEASE_SECONDS = env.float("KEYWATCH_LEASE_SECONDS", 10.0)
 
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("KEYWATCH_ALLOWED_HOSTS", default=[])]
-CSRF_TRUSTED_ORIGINS = [f"https://{host}" for host in env.list("KEYWATCH_ALLOWED_HOSTS", default=[])]
-TIME_ZONE = env.str("KEYWATCH_TIME_ZONE", "UTC")
-USE_I18N = False
-
-INSTALLED_APPS = [
-    "console",
-    "remediation",
-    "scans",
-    "keywatch",
-    "keywatch.apps.AdminConfig",
-    "django.contrib.auth",
-    "django.contrib.contenttypes",
-    "django.contrib.sessions",
-    "django.contrib.messages",
-    "django.contrib.staticfiles",
-    "django.contrib.humanize",
-    "ninja",
-]
-MIDDLEWARE = [
-    "django.middleware.security.SecurityMiddleware",
-    "whitenoise.middleware.WhiteNoiseMiddleware",
-    "keywatch.middleware.content_security_policy",
-    "django.contrib.sessions.middleware.SessionMiddleware",
-    "django.middleware.common.CommonMiddleware",
-    "django.middleware.csrf.CsrfViewMiddleware",
-    "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "django.contrib.messages.middleware.MessageMiddleware",
-    "django.middleware.clickjacking.XFrameOptionsMiddleware",
-]
-ROOT_URLCONF = "keywatch.urls"
-KEYWATCH_HOME_PAGE = "console.home.page"
-LOGIN_URL = "admin:login"
-LOGIN_REDIRECT_URL = "admin:index"
-DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-AUTH_PASSWORD_VALIDATORS = [
-    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
-    for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
-]
-TEMPLATES = [
-    {
-        "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [_assets / "templates"],
-        "APP_DIRS": True,
-        "OPTIONS": {
-            "context_processors": [
-                "django.template.context_processors.request",
-                "django.contrib.auth.context_processors.auth",
-                "django.contrib.messages.context_processors.messages",
-            ],
-            "builtins": [
-                "django.contrib.humanize.templatetags.humanize",
-                "django.templatetags.static",
-                "keywatch.templatetags.keywatch",
-            ],
-        },
-    }
-]
-
-STATIC_URL = "/static/"
-STATICFILES_DIRS = [_assets / "static", ("plotly", str(files("plotly") / "package_data"))]
-WHITENOISE_USE_FINDERS = True
-WHITENOISE_MAX_AGE = 3600
 STORAGES = {
     "default": {
         "BACKEND": "django.core.files.storage.FileSystemStorage",
@@ -157,6 +83,3 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": env.str("KEYWATCH_LOG_LEVEL", "WARNING").upper()},
     "loggers": {"django.request": {"level": "ERROR"}},
 }
-
-NINJA_PAGINATION_PER_PAGE = 1000
-NINJA_PAGINATION_MAX_LIMIT = 10_000
