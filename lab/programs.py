@@ -44,8 +44,8 @@ def s3_program() -> str | None:
     return shutil.which("weed", path=TOOLS / "s3/bin") or shutil.which("weed")
 
 
-def promtool() -> str | None:
-    return shutil.which("promtool", path=TOOLS / "prometheus/bin") or shutil.which("promtool")
+def prometheus() -> str | None:
+    return shutil.which("prometheus", path=TOOLS / "prometheus/bin") or shutil.which("prometheus")
 
 
 def node_package(name: str) -> Path | None:
@@ -118,7 +118,7 @@ def main(purpose: str) -> None:
             print("S3 tests will be skipped. Install micromamba to run them.")
         if not (chromium() or _from_apt("chromium")):
             print("Browser tests will be skipped. Install the package chromium to run them.")
-        if not (promtool() or _from_conda("prometheus", "prometheus")):
+        if not (prometheus() or _from_conda("prometheus", "prometheus")):
             print("Tests of the alert rules will be skipped. Install the package prometheus to run them.")
         if not (all(map(node_package, NODE_PACKAGES)) or _from_npm()):
             print("Accessibility and single sign-on tests will be skipped. Install Node.js and npm to run them.")
