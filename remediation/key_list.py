@@ -10,6 +10,7 @@ from keywatch import keynames
 from keywatch.spreadsheet import csv_response
 from remediation.models import Remediation, contents
 from remediation.steps.outcomes import Outcome
+from scans import masking
 
 
 def entries(request: Remediation, outcome: Outcome | None = None, skip: int = 0) -> Iterator[tuple[bytes, Outcome]]:
@@ -24,5 +25,10 @@ def some(request: Remediation, outcome: Outcome | None, offset: int, limit: int)
 
 
 def download(request: Remediation) -> StreamingHttpResponse:
-    rows = ((keynames.show(name), b64encode(name).decode(), each.name.lower()) for name, each in entries(request))
+    def names(name: bytes) -> tuple[str, str]:
+        if request.instance.mask_key_names:
+            return masking.name(keynames.show(name)), ""
+        return keynames.show(name), b64encode(name).decode()
+
+    rows = ((*names(name), each.name.lower()) for name, each in entries(request))
     return csv_response(f"request-{request.pk}-keys.csv", ["key", "key_base64", "outcome"], rows)
