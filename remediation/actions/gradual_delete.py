@@ -14,6 +14,9 @@ MOST_PER_BATCH = 200_000
 # Few enough that what a scan found is still in the processor's cache when it is removed.
 STEP = 200
 BACKUP_SHARE = 0.5
+# Removing the last element frees the hash table on the main thread: 15 to 25 ms for one that held 10M. UNLINK
+# hands that to another thread, but only while more than 64 elements are left.
+LEFT_TO_UNLINK = 0.005
 _COMMANDS = {"hash": "HDEL", "set": "SREM", "zset": "ZREMRANGEBYRANK", "list": "LTRIM", "stream": "XTRIM"}
 
 _EMPTY_SOME = lua.writing(f"""
@@ -58,7 +61,7 @@ class GradualDelete(Unlink):
 
     def freeing(self, types: set[str]) -> str:
         commands = " or ".join(command for kind, command in _COMMANDS.items() if kind in types or not types)
-        return f"{commands} on the tombstone in small batches, until it is empty"
+        return f"{commands} on the tombstone in small batches, and UNLINK of the last {LEFT_TO_UNLINK:.1%}"
 
     def apply(self, run: Run, key: Key) -> Outcome:
         return safe_delete.safe_delete(run, key, with_backup=self.backup, free=_empty, span=(0, BACKUP_SHARE))
@@ -74,13 +77,13 @@ def _empty(run: Run, node: Node, key: Key) -> None:
     options = ["NOVALUES"] if kind == "hash" and _has_novalues(node, key) else []
     share = 1 - BACKUP_SHARE if "copied" in key.state else 1
     left, cursor = length if kind in lua.COLLECTIONS else 0, b"0"
-    while left:
+    rest = int(length * LEFT_TO_UNLINK)
+    while left > rest:
         run.wait_turn(node)
-        count = batch.count
+        count = min(batch.count, left - rest)
         left, cursor = run.write(node, _EMPTY_SOME, [key.tombstone], count, cursor, *options)
         batch.record(count, run.seconds)
         run.progress(key.index + 1 - share * left / length, f"Emptying {key}: {left:,} elements are left.")
-    # A stream outlives its entries.
     tombstones.unlink(run, node, key)
 
 
