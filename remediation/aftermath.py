@@ -12,7 +12,6 @@ from remediation.steps.link import Link, Node
 from remediation.steps.outcomes import Outcome
 from remediation.steps.run import Run
 from scans import findings
-from scans.analysis.cost import key_severity
 from scans.analysis.thresholds import compile_glob
 from scans.models import Finding
 
@@ -36,15 +35,18 @@ def update_findings(request: Remediation, run: Run) -> None:
     if remedy.resolves and not run.state.get("partial"):
         own = instance.findings.filter(kind=Finding.Kind.SERVER, key_digest=keynames.digest(remedy.resolves))
         _set_open(own, bool(request.undoing_from))
-    thresholds = instance.thresholds()
+    thresholds, measured = instance.thresholds(), {}
+    still_big: list[int] = []
+    dealt_with: list[int] = []
     for finding in _findings_of_keys(request):
         name = bytes(finding.key)
         (now,) = measure(run.link.node_of(name).reader, [name])
-        row = Finding.objects.filter(pk=finding.pk)
-        _set_open(row, bool(now and thresholds.limits_for(name).exceeded_by(now)))
         if now:
-            severity = key_severity(now.type, now.length, now.bytes)
-            row.update(type=now.type, bytes=now.bytes, length=now.length, ttl_ms=now.ttl_ms, severity=severity)
+            measured[finding.pk] = now
+        (still_big if now and thresholds.limits_for(name).exceeded_by(now) else dealt_with).append(finding.pk)
+    findings.remeasured(instance, measured)
+    _set_open(instance.findings.filter(pk__in=still_big), True)
+    _set_open(instance.findings.filter(pk__in=dealt_with), False)
     if request.pattern and isinstance(remedy, KeyAction) and remedy.deletes:
         digest = keynames.digest(keynames.parse(request.pattern))
         crowded = instance.findings.filter(kind=Finding.Kind.PATTERN, db=request.db, key_digest=digest)
@@ -86,6 +88,6 @@ def _findings_of_keys(request: Remediation) -> list[Finding]:
 
 def _set_open(rows: QuerySet[Finding], is_open: bool) -> None:
     if is_open:
-        rows.update(state=Finding.State.OPEN, resolved_at=None)
+        findings.reopen(rows)
     else:
         findings.resolve(rows)

@@ -1,1 +1,1 @@
-from scans.admin import credentials, environments, findings, instances, scans  # noqa: F401
+from scans.admin import credentials, environments, findings, instances, scans, triage  # noqa: F401

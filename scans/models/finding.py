@@ -1,5 +1,6 @@
 import builtins
 
+from django.conf import settings
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
@@ -9,9 +10,43 @@ from scans.analysis.cost import Severity
 from scans.models.instance import Instance
 from scans.models.scan import Scan
 
+SEVERITIES = [(level.value, level.name.title()) for level in Severity]
 
-class Finding(models.Model):
-    """One row per key, pattern or server problem, however many scans have seen it."""
+
+class Triage(models.TextChoices):
+    NEW = "new", "New"
+    ACKNOWLEDGED = "acknowledged", "Acknowledged"
+    SNOOZED = "snoozed", "Snoozed"
+    ACCEPTED = "accepted", "Accepted"
+    BACK = "back_again", "Back again"
+
+
+# Nobody has decided on these yet.
+UNDECIDED = (Triage.NEW, Triage.BACK)
+# Nobody has put these aside.
+ACTIVE = (*UNDECIDED, Triage.ACKNOWLEDGED)
+
+
+class Triaged(models.Model):
+    """What people have decided about one finding, or about a whole pattern."""
+
+    triage = models.CharField(max_length=20, choices=Triage.choices, default=Triage.NEW)
+    snoozed_until = models.DateTimeField(null=True)
+    triage_reason = models.TextField(blank=True, default="")
+    # A name, since the decision outlives the account. Empty where Keywatch changed it.
+    triaged_by = models.CharField(max_length=150, blank=True, default="")
+    triaged_at = models.DateTimeField(null=True)
+    assignee = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+", db_index=False)
+
+    class Meta:
+        abstract = True
+
+
+class Finding(Triaged):
+    """One row per key, pattern or server problem, however many scans have seen it.
+
+    Only `scans.findings` and `scans.triage` change these rows, since each change must reach its `FindingGroup`.
+    """
 
     class Kind(models.TextChoices):
         BIG_KEY = "big_key", "Big key"
@@ -22,8 +57,11 @@ class Finding(models.Model):
     class State(models.TextChoices):
         OPEN = "open", "Open"
         RESOLVED = "resolved", "Resolved"
+        # Under every threshold, but close to one. Kept for its history, and not counted as a finding.
+        NEAR = "near", "Nearing a threshold"
 
     KEY_KINDS = (Kind.BIG_KEY, Kind.HOT_KEY)
+    NEEDS_ATTENTION = models.Q(state="open", triage__in=ACTIVE)
     team_path = "instance__team"
 
     instance = models.ForeignKey(Instance, models.CASCADE, related_name="findings")
@@ -38,7 +76,7 @@ class Finding(models.Model):
     node = models.CharField(max_length=300, blank=True)
 
     state = models.CharField(max_length=20, choices=State.choices, default=State.OPEN)
-    severity = models.PositiveSmallIntegerField(choices=[(level.value, level.name.title()) for level in Severity])
+    severity = models.PositiveSmallIntegerField(choices=SEVERITIES)
     type = models.CharField(max_length=40, blank=True)
     bytes = models.BigIntegerField("size", default=0)
     estimated = models.BooleanField(default=False)
@@ -53,13 +91,25 @@ class Finding(models.Model):
     first_seen_at = models.DateTimeField("first seen", default=timezone.now)
     last_seen_at = models.DateTimeField("last seen", default=timezone.now)
     resolved_at = models.DateTimeField(null=True)
+    # When it last became new, worse in severity, or back again. None for a key that has only been near.
+    raised_at = models.DateTimeField(null=True)
+
+    # What was accepted. The finding comes back at twice any of these.
+    accepted_bytes = models.BigIntegerField(null=True)
+    accepted_length = models.BigIntegerField(null=True)
+    accepted_rate = models.FloatField(null=True)
 
     class Meta:
         ordering = ["-severity", "-bytes", "id"]
         constraints = [
             models.UniqueConstraint(fields=["instance", "kind", "db", "key_digest"], name="one_finding_per_subject")
         ]
-        indexes = [models.Index(fields=["state", "-severity", "-bytes"])]
+        indexes = [
+            models.Index(fields=["state", "-severity", "-bytes"]),
+            models.Index(fields=["state", "-raised_at"], name="findings_by_raising"),
+            models.Index(fields=["instance", "kind", "pattern", "state"], name="findings_by_group"),
+            models.Index(fields=["snoozed_until"], condition=models.Q(triage="snoozed"), name="findings_snoozed"),
+        ]
 
     def __str__(self) -> str:
         return self.label
@@ -80,7 +130,14 @@ class Finding(models.Model):
     @property
     def badge(self) -> tuple[str, str]:
         """A label and its tone."""
-        return ("Resolved", "good") if self.state == self.State.RESOLVED else (self.tone.title(), self.tone)
+        if self.state == self.State.OPEN:
+            return self.tone.title(), self.tone
+        return self.get_state_display(), "good" if self.state == self.State.RESOLVED else ""
+
+    @property
+    def rate(self) -> float | None:
+        """A hot key's operations per second, where its source gives them."""
+        return self.details.get("ops_per_second")  # type: ignore[no-any-return]
 
     @classmethod
     def of_key(cls, instance: Instance, db: int, key: builtins.bytes) -> "models.QuerySet[Finding]":
@@ -95,6 +152,8 @@ class Observation(models.Model):
     at = models.DateTimeField()
     bytes = models.BigIntegerField()
     length = models.BigIntegerField(null=True)
+    # It was under every threshold then.
+    near = models.BooleanField(default=False)
 
     class Meta:
         ordering = ["at"]

@@ -1,0 +1,93 @@
+"""Keep each `FindingGroup` equal to the sum of its findings."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Count, F, Max, QuerySet, Sum
+
+from scans.models import Finding, FindingGroup, Instance, Triage
+from scans.models.finding import ACTIVE
+
+_EMPTY: dict[str, Any] = {
+    **dict.fromkeys(["count", "bytes", "severity", "open_count", "open_bytes", "open_severity", "resolved_count"], 0),
+    **{f"{triage}_count": 0 for triage in Triage.values},
+    "raised_at": None,
+}
+_PATTERNS_PER_QUERY = 500
+_INSTANCES_PER_CHORE = 50
+
+
+def lock(instance_id: int) -> None:
+    """Changes to one instance's findings take turns, so that each sum counts the change before it."""
+    list(Instance.objects.select_for_update(no_key=True).filter(pk=instance_id).values_list("pk"))
+
+
+def refresh(instance_id: int, patterns: Iterable[str]) -> None:
+    remaining = iter(patterns)
+    while some := list(islice(remaining, _PATTERNS_PER_QUERY)):
+        with transaction.atomic():
+            lock(instance_id)
+            _recount(instance_id, kind__in=Finding.Kind.values, pattern__in=some)
+
+
+@transaction.atomic
+def rebuild(instance_id: int) -> None:
+    """Make all of an instance's groups from its findings. Decisions and comments stay."""
+    lock(instance_id)
+    _never_raised().filter(instance=instance_id).update(raised_at=F("first_seen_at"))
+    _recount(instance_id)
+
+
+def fill_missing() -> None:
+    """Findings that were stored before there were groups have no `raised_at` either."""
+    for _ in range(_INSTANCES_PER_CHORE):
+        waiting = _never_raised().order_by().values_list("instance", flat=True)[:1]
+        if not waiting:
+            return
+        rebuild(waiting[0])
+
+
+def _never_raised() -> QuerySet[Finding]:
+    return Finding.objects.filter(state__in=[Finding.State.OPEN, Finding.State.RESOLVED], raised_at=None)
+
+
+def _recount(instance_id: int, **scope: Any) -> None:
+    figures = _sums(Finding.objects.filter(instance=instance_id, **scope))
+    stored, emptied = FindingGroup.objects.filter(instance=instance_id, **scope).order_by(), []
+    for row in stored.values("pk", "kind", "pattern", *_EMPTY):
+        pk, name = row.pop("pk"), (row.pop("kind"), row.pop("pattern"))
+        if name not in figures:
+            emptied.append(pk)
+        if figures.setdefault(name, _EMPTY) == row:
+            del figures[name]
+    FindingGroup.objects.bulk_create(
+        [FindingGroup(instance_id=instance_id, kind=name[0], pattern=name[1], **own) for name, own in figures.items()],
+        update_conflicts=True,
+        unique_fields=["instance", "kind", "pattern"],
+        update_fields=list(_EMPTY),
+    )
+    if emptied:
+        stored.filter(pk__in=emptied, triage=Triage.NEW, assignee=None, comments=None).delete()
+
+
+def _sums(findings: QuerySet[Finding]) -> dict[tuple[str, str], dict[str, Any]]:
+    cohorts = findings.exclude(state=Finding.State.NEAR).order_by().values_list("kind", "pattern", "state", "triage")
+    figures: dict[tuple[str, str], dict[str, Any]] = defaultdict(_EMPTY.copy)
+    for kind, pattern, state, triage, count, size, severity, raised_at in cohorts.annotate(
+        Count("pk"), Sum("bytes"), Max("severity"), Max("raised_at")
+    ):
+        own = figures[kind, pattern]
+        if state == Finding.State.RESOLVED:
+            own["resolved_count"] += count
+            continue
+        own[f"{triage}_count"] = count
+        for prefix in ("open_", "") if triage in ACTIVE else ("open_",):
+            own[f"{prefix}count"] += count
+            own[f"{prefix}bytes"] += size
+            own[f"{prefix}severity"] = max(own[f"{prefix}severity"], severity)
+        if triage in ACTIVE:
+            own["raised_at"] = max(filter(None, [own["raised_at"], raised_at]), default=None)
+    return dict(figures)
