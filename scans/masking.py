@@ -25,67 +25,30 @@ from scans.models import Instance
 # Not `*`: a masked pattern that is pasted into a request must match nothing, and not more than the real one.
 HIDDEN = "•••"
 
-_NAME_FIELDS = frozenset(
-    [
-        "key",
-        "keys",
-        "pattern",
-        "patterns",
-        "match",
-        "label",
-        "element",
-        "tag",
-        "prefix",
-        "suffix",
-        "template",
-        "tombstone",
-        "leftover",
-        "first_name",
-        "last_name",
-    ]
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_NAME_FIELDS = _words(
+    "key keys pattern patterns match label element tag prefix suffix template tombstone leftover first_name last_name"
 )
 # These never hold a key's name. In an instance's data, every field that is not listed is taken to.
-_PLAIN_FIELDS = frozenset(
-    [
-        "instance_name",
-        "team",
-        "environment",
-        "url",
-        "node",
-        "nodes",
-        "address",
-        "host",
-        "callers",
-        "type",
-        "encoding",
-        "version",
-        "token",
-        "plan_digest",
-        "schedule",
-        "quiet_hours",
-        "time_zone",
-        "who",
-        "user",
-        "author",
-        "assignee",
-        "requested_by",
-        "approved_by",
-        "granted_by",
-    ]
+_PLAIN_FIELDS = _words(
+    "instance_name team environment url node nodes address host callers type encoding version token plan_digest "
+    "schedule quiet_hours time_zone who user author assignee requested_by approved_by granted_by"
 )
 # Where data does not say which instance it is about, these are masked if any instance might be meant.
-_SENTENCE_FIELDS = frozenset(
-    ["summary", "detail", "details", "reason", "status", "text", "body", "title", "headline", "sentence"]
-)
+_SENTENCE_FIELDS = _words("summary detail details reason status text body title headline sentence")
 
 _WORD = re.compile(r"[a-z]+(?:[-_'][a-z]+)*")
 _PART = re.compile(r"[^:|/{}*]+")
 _WEAK_SEPARATOR = re.compile(r"([._#=,; -])")
 _TOKEN = re.compile(r"“[^”]*”|\S+")
 _PUNCTUATED = re.compile(r"([(\[\"']*)(.*?)([)\]\"'.,;:?!…]*)", re.S)
-_FIGURE = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d{1,2})?(?:%|/s|×)?")
+_FIGURE = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d{1,2})?(?:%|/s)?")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.+Z-]*")
-_NUMBERED = frozenset(["request", "scan", "finding", "watch", "inspection", "approval", "database"])
+_NUMBERED = _words("request scan finding watch inspection approval database")
 
 
 def name(text: str) -> str:
@@ -112,7 +75,7 @@ def sentence(text: str, names: Iterable[str] = (), harmless: Collection[str] = (
         is_figure = (_FIGURE.fullmatch(core) and (before or previous != HIDDEN)) or (
             core.isdecimal() and previous in _NUMBERED
         )
-        is_kept = is_figure or core in harmless or core.lower().replace("’", "'") in _vocabulary()
+        is_kept = is_figure or core in harmless or core.lower() in _vocabulary()
         previous = "" if after else core.lower() if is_kept and not is_figure else HIDDEN
         return before + (core if is_kept else name(core)) + after
 
