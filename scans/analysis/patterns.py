@@ -14,10 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scans.analysis.shapes import polish, rough_shapes
+from scans.analysis.stand_ins import StandIns
 
 MOST_PATTERNS = 4000
 MOST_REMEMBERED_SHAPES = 100_000
 MOST_RARE_SEGMENTS, RARE_KEYS = 50, 10
+# One in so many new shapes is searched for a short cut, so the common kinds are found first.
+LESSON_STRIDE = 500
 OTHER = b"(other)"
 TYPES = ("string", "hash", "list", "set", "zset", "stream", "other")
 
@@ -47,6 +50,8 @@ class PatternTable:
         # Per pattern, the database that has most of its keys, and how many.
         self.homes: dict[bytes, tuple[int, float]] = {}
         self._row_of_shape: dict[bytes, int] = {}
+        self._stand_ins = StandIns(self._pattern)
+        self._new_shapes = 0
 
     def rows_of(self, names: Sequence[bytes]) -> NDArray[np.intp]:
         """Each name's row of `totals`. Rows move at the next call."""
@@ -57,11 +62,15 @@ class PatternTable:
             self.tidy()
         if len(self._row_of_shape) > MOST_REMEMBERED_SHAPES:
             self._row_of_shape.clear()
-        known = self._row_of_shape
+        known, shapes = self._row_of_shape, self._stand_ins.put_in(shapes)
         rows = np.fromiter(map(known.get, shapes, repeat(-1)), np.intp, len(shapes))
         new = np.flatnonzero(rows < 0)
         new_shapes = [shapes[at] for at in new.tolist()]
-        known.update({shape: self._row(self._folded(polish(shape))) for shape in dict.fromkeys(new_shapes)})
+        for shape in dict.fromkeys(new_shapes):
+            known[shape] = self._row(self._pattern(shape))
+            self._new_shapes += 1
+            if self._new_shapes % LESSON_STRIDE == 0:
+                self._learn_stand_ins(shape)
         rows[new] = [known[shape] for shape in new_shapes]
         return rows
 
@@ -71,7 +80,7 @@ class PatternTable:
 
     def pattern_of(self, names: Sequence[bytes]) -> list[bytes]:
         """Without adding rows. For a table that is tidy."""
-        patterns = [self._folded(polish(shape)) for shape in rough_shapes(names)]
+        patterns = map(self._pattern, rough_shapes(names))
         return [pattern if pattern in self.rows else self._numbered(pattern) for pattern in patterns]
 
     def merge(self, other: "PatternTable") -> None:
@@ -129,8 +138,19 @@ class PatternTable:
         moves = [(rename(name), self.totals[row], self.homes.get(name)) for name, row in self.rows.items()]
         self.rows, self.homes, self.totals = {}, {}, np.zeros((64, _COLUMNS))
         self._row_of_shape.clear()
+        self._stand_ins = StandIns(self._pattern)
         for move in moves:
             self._absorb(*move)
+
+    def _pattern(self, shape: bytes) -> bytes:
+        return self._folded(polish(shape))
+
+    def _learn_stand_ins(self, shape: bytes) -> None:
+        rough, folded = segments(shape), segments(self._pattern(shape))
+        for at in range(0, len(rough), 2) if len(rough) == len(folded) else ():
+            if folded[at] == b"*":
+                kept = self.folds.get((b"".join(folded[:at]), folded[at + 1]))
+                self._stand_ins.learn(b"".join(rough[:at]), rough[at], b"".join(rough[at + 1 :]), kept)
 
     def _folded(self, pattern: bytes) -> bytes:
         if not self.folds or pattern == OTHER:

@@ -107,3 +107,36 @@ def test_globs_match_as_the_server_matches_them(server):
     server.client.mset(dict.fromkeys(names, 1))
     for glob in (b"*", b"a*", b"?", b"a\\*", b"a\\?", b"a\\[", b"a\\\\", b"[a-c]", b"[^a]", b"[!a]", b"a?b", b"\xff"):
         assert set(filter(compile_glob(glob).match, names)) == set(server.client.keys(glob)), glob
+
+
+def test_stand_ins_change_no_key_s_pattern(monkeypatch):
+    chance = random.Random(2)
+
+    def word(length=7):
+        return "".join(chance.choices(string.ascii_letters, k=length))
+
+    kinds = [
+        lambda: f"user:{word()}:profile".encode(),
+        lambda: f"user:{chance.choice(['settings', 'admin.v2', 'Standins'])}:profile".encode(),
+        lambda: f"mail:{word()}.{word(3)}@{word().lower()}.com:inbox".encode(),
+        lambda: f"page:https://example.com/{word()}/{word()}-{word(3)}?q=77".encode(),
+        lambda: f"sess_{word()}".encode(),
+        lambda: f"tag:{chr(chance.randrange(0x4E00, 0x9000))}{chr(chance.randrange(0x4E00, 0x9000))}".encode(),
+        lambda: b"blob:" + chance.randbytes(16),
+        lambda: b"\xac\xed\x00\x05t\x00\x0acart:" + word().encode(),
+    ]
+    names = [chance.choice(kinds)() for _ in range(40_000)]
+
+    def patterns_and_slow_keys():
+        table, found = patterns.PatternTable(), []
+        for start in range(0, len(names), 1000):
+            rows = table.rows_of(names[start : start + 1000])
+            table.add(rows, KEYS)
+            found += map(list(table.rows).__getitem__, rows)
+        return found, table._new_shapes
+
+    quick, few = patterns_and_slow_keys()
+    monkeypatch.setattr(patterns, "LESSON_STRIDE", 10**9)
+    slow, many = patterns_and_slow_keys()
+    assert quick == slow
+    assert few < many * 0.7
