@@ -122,6 +122,21 @@ class Migration(migrations.Migration):
             name='near',
             field=models.BooleanField(default=False),
         ),
+        migrations.AddField(
+            model_name='scan',
+            name='in_trends',
+            field=models.BooleanField(default=False),
+        ),
+        migrations.AddField(
+            model_name='scan',
+            name='keys_thinned',
+            field=models.BooleanField(default=False),
+        ),
+        migrations.AddField(
+            model_name='scan',
+            name='server_version',
+            field=models.CharField(blank=True, default='', max_length=40),
+        ),
         migrations.AlterField(
             model_name='finding',
             name='state',
@@ -138,6 +153,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name='finding',
             index=models.Index(condition=models.Q(('triage', 'snoozed')), fields=['snoozed_until'], name='findings_snoozed'),
+        ),
+        migrations.AddIndex(
+            model_name='scan',
+            index=models.Index(fields=['instance', '-id'], name='scans_of_instance'),
+        ),
+        migrations.AddIndex(
+            model_name='scan',
+            index=models.Index(condition=models.Q(('in_trends', False)), fields=['instance'], name='scans_not_in_trends'),
         ),
         migrations.AddField(
             model_name='comment',
