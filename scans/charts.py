@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import urlencode
 
+from django.urls import reverse
 from django.utils import timezone
 
 from keywatch import units
@@ -13,6 +15,12 @@ from scans.models import Instance, Observation, Scan
 MOST_BARS = 12
 MOST_TILES = 120
 LONGEST_LABEL = 34
+
+
+def pattern_url(pattern: str, instance_id: int | None = None) -> str:
+    """A pattern's page, in one instance or across the fleet."""
+    scope = {"instance": instance_id} if instance_id else {}
+    return f"{reverse('admin:console_pattern_drill')}?{urlencode({'pattern': pattern, **scope})}"
 
 
 def of_report(scan: Scan, biggest: Sequence[Observation]) -> dict[str, Figure | None]:

@@ -38,6 +38,8 @@ class Scan(models.Model):
     snapshot_at = models.DateTimeField(null=True)
     # An edit to the instance mid-scan must not mix two servers in one report.
     address_digest = models.CharField(max_length=64)
+    # Of a live scan, as it began. Another version may size the same keys differently.
+    server_version = models.CharField(max_length=40, blank=True, default="")
 
     created_at = models.DateTimeField("requested", default=timezone.now)
     started_at = models.DateTimeField(null=True)
@@ -52,9 +54,16 @@ class Scan(models.Model):
     big_key_count = models.BigIntegerField(default=0)
     # `Report.summary()`: all but the big keys, which become findings.
     report = models.JSONField(default=dict)
+    in_trends = models.BooleanField(default=False)
+    # Retention has kept only its largest keys.
+    keys_thinned = models.BooleanField(default=False)
 
     class Meta:
         ordering = ["-id"]
+        indexes = [
+            models.Index(fields=["instance", "-id"], name="scans_of_instance"),
+            models.Index(fields=["instance"], condition=models.Q(in_trends=False), name="scans_not_in_trends"),
+        ]
         constraints = [
             models.UniqueConstraint(
                 fields=["instance"],
