@@ -64,7 +64,7 @@ class Bench:
     def report_limits(self, subject: str) -> None:
         each = ", ".join(f"{label} {ms:.1f}" if ms > 1 else f"{label} <1" for label, ms in self.slowest.items())
         row(f"slowest command in ms, {subject}", each, "under 10", max(self.slowest.values()) < 10)
-        peak = peak_megabytes(self.site.child("remedies@%h").pid)
+        peak = peak_megabytes(self.site.child("remedies").pid)
         row("the worker's peak memory so far", f"{peak:.0f} MB", "under 200", peak < 200)
 
     def _until(self, condition: Callable[[Any], Any]) -> Any:

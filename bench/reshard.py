@@ -87,7 +87,7 @@ def online(on: Bench, length: int) -> tuple[float, float, int, int]:
     client = forking.Process(target=traffic, args=[on.server, length, stopped, results], daemon=True)
     client.start()
     on.request("reshard", shards=SHARDS, online=True)
-    processes = psutil.Process(on.server.process.pid), on.site.child("remedies@%h")
+    processes = psutil.Process(on.server.process.pid), on.site.child("remedies")
     before = [sum(each.cpu_times()[:2]) for each in processes]
     seconds = on.step("approve", "online")
     stopped.set()

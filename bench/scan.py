@@ -71,7 +71,7 @@ def _through_a_worker(server: Server, command_seconds: float) -> None:
             ended = site.wait_for_state(token, f"scans/{started['id']}", "succeeded", seconds=600, every=1)
             first, last = (datetime.fromisoformat(ended[name]) for name in ("created_at", "finished_at"))
             times.append((last - first).total_seconds())
-        seconds, peak = median(times), peak_megabytes(site.child("scans@%h").pid)
+        seconds, peak = median(times), peak_megabytes(site.child("scans").pid)
     measured = f"{seconds:.1f} s ({seconds / command_seconds - 1:+.0%}), {peak:.0f} MB"
     row("the same through a worker, request to stored report", measured, "within 15%", seconds < command_seconds * 1.15)
 

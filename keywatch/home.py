@@ -14,10 +14,11 @@ def folder(name: str = "") -> Path:
     return home / name
 
 
-def secret(name: str) -> str:
-    """The contents of a secret file, made on first use."""
-    path = folder() / name
+def secret(name: str, place: str | Path | None = None) -> str:
+    """The contents of a random file in the home, or in `place`, made on first use."""
+    path = Path(place or folder(), name)
     if not path.exists():
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A link is atomic and never overwrites, so processes that start together agree on one secret.
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
             print(secrets.token_urlsafe(48), file=draft, flush=True)

@@ -1,9 +1,8 @@
 """`keywatch serve`: run the web server, two workers and beat, and keep them running."""
 
-import argparse
 import os
+import select
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -11,10 +10,12 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from keywatch.servers.target import Address
+from keywatch.deployment import listening
 
 STOP_SECONDS = 3
 RESTART_SECONDS = 1
+# Scans keep a process's interpreter busy, so remedies have another.
+OTHER_CHILDREN = {"scan worker": "worker scans", "remedy worker": "worker remedies alerts", "scheduler": "beat"}
 
 # Each child holds one end of a pipe to this process. If that closes, even by SIGKILL, the child's process
 # group ends, so nothing is orphaned.
@@ -30,15 +31,17 @@ runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 
 class Child:
-    def __init__(self, name: str, command: str, listener: socket.socket | None = None) -> None:
-        self.name, self._command, self._listener = name, command, listener
-        self.start()
+    def __init__(self, name: str, command: str, **descriptors: int) -> None:
+        self.name, self._command = name, command
+        self.start(**descriptors)
 
-    def start(self) -> None:
+    def start(self, **descriptors: int) -> None:
+        """Each of `descriptors` is handed over, and named in an option."""
+        options = [f"--{name.replace('_', '-')}={number}" for name, number in descriptors.items()]
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _TETHERED, *self._command.split()],
+            [sys.executable, "-P", "-c", _TETHERED, "keywatch", *self._command.split(), *options],
             stdin=subprocess.PIPE,
-            pass_fds=[self._listener.fileno()] if self._listener else [],
+            pass_fds=list(descriptors.values()),
             start_new_session=True,
         )
         self.started = time.monotonic()
@@ -51,17 +54,10 @@ class Child:
 
 
 def main(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="keywatch serve", description=__doc__)
-    parser.add_argument("--port", type=int, default=8000)
-    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    parser = listening.parser_for("serve", __doc__)
     options = parser.parse_args(arguments)
-    try:
-        family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
-        listener = socket.create_server((options.host, options.port), family=family)
-    except (OSError, OverflowError) as error:
-        parser.exit(1, f"Cannot listen on {options.host} port {options.port}: {error}\nChoose another with --port.\n")
-    url = f"http://{Address(options.host, listener.getsockname()[1])}"
-
+    listener = listening.listen(parser, options.host, options.port)
+    os.environ["KEYWATCH_SERVED_AT"] = url = listening.url_of(listener)
     stopping = threading.Event()
 
     def stop(*_: Any) -> None:
@@ -69,38 +65,23 @@ def main(arguments: list[str]) -> int:
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, stop)
-    if subprocess.call([sys.executable, "-P", "-m", "keywatch", "prepare", "--url", url]):
-        return 1
-    children = _start_children(listener)
+    # The web server migrates the database. The others wait, so that the first page has the processor to itself.
+    ready, ready_end = os.pipe()
+    web = Child("web server", "web", fd=listener.fileno(), ready_fd=ready_end)
+    while not select.select([ready], [], [], 0.1)[0]:
+        if stopping.is_set() or web.process.poll() is not None:
+            _stop([web])
+            return int(not stopping.is_set())
     print(f"Keywatch is at {url}/ (Ctrl-C stops it)", flush=True)
+    children = [web, *(Child(name, command) for name, command in OTHER_CHILDREN.items())]
     while not stopping.wait(0.2):
         for child in children:
             if child.process.poll() is not None and time.monotonic() > child.started + RESTART_SECONDS:
-                print(
-                    f"The {child.name} ended with status {child.process.returncode}. Restarting it.",
-                    flush=True,
-                )
+                print(f"The {child.name} ended with status {child.process.returncode}. Restarting it.", flush=True)
                 child.kill()
-                child.start()
+                child.start(**({"fd": listener.fileno()} if child is web else {}))
     _stop(children)
     return 0
-
-
-def _start_children(listener: socket.socket) -> list[Child]:
-    web = f"gunicorn keywatch.wsgi --bind fd://{listener.fileno()} --threads 8 --log-level warning --no-control-socket"
-    celery = "celery --quiet --app keywatch.celery --skip-checks"
-    # Paced jobs mostly sleep, so threads serve many of them in little memory. Messages are only doorbells,
-    # so a worker may take them all; with a prefetch limit the file broker stalls for seconds.
-    worker = f"{celery} worker --pool threads --prefetch-multiplier 0 --without-gossip --without-mingle"
-    return [
-        Child("web server", web, listener),
-        Child("scan worker", f"{worker} --without-heartbeat --queues scans,clock --concurrency 8 -n scans@%h"),
-        Child(
-            "remedy worker",
-            f"{worker} --without-heartbeat --queues remedies,clock --concurrency 4 -n remedies@%h",
-        ),
-        Child("scheduler", f"{celery} beat"),
-    ]
 
 
 def _stop(children: list[Child]) -> None:

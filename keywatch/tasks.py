@@ -1,12 +1,7 @@
-from keywatch.celery import app, every
-from keywatch.jobs import queue, worker
+from keywatch.celery import every
+from keywatch.jobs import presence
 
 
-@app.task(name=queue.DOORBELL_TASK)
-def doorbell(queue_name: str) -> None:
-    worker.run_next(queue_name)
-
-
-@every(2)
-def sweep() -> None:
-    queue.sweep()
+@every(600)
+def forget_old_workers() -> None:
+    presence.forget_the_long_gone()

@@ -88,7 +88,7 @@ class Site:
         return wait_for(reached, seconds, f"{path} to be {' or '.join(states)}", every)
 
     def child(self, word: str) -> Any:
-        """The process of the child whose command line has this word, like "scans@%h" or "remedies@%h"."""
+        """The process of the child whose command line has this word, like "web", "scans", "remedies" or "beat"."""
         import psutil
 
         def find() -> Any:
@@ -104,5 +104,5 @@ class Site:
         if self.process.poll() is not None:
             raise RuntimeError(self.log.read_text())
         with suppress(OSError):
-            return bool(self.get("/healthz"))
+            return bool(self.get("/healthz?live"))
         return False

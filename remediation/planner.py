@@ -61,6 +61,8 @@ def plan_slice(lease: Lease) -> float | None:
     try:
         try:
             with reach.link_to(request) as link:
+                with lease.knocking():
+                    link.topology  # noqa: B018
                 plan = _plan_pattern(request, link, journal) if request.pattern else _plan_again(request, link, journal)
         except NotNow as delay:
             journal.update(status=str(delay))
@@ -83,7 +85,7 @@ def give_up(job: Job, sentence: str) -> None:
             _abandon(request, sentence)
 
 
-PLANNING = JobKind(f"{__name__}.PLANNING", REMEDIES, plan_slice, give_up)
+PLANNING = JobKind(f"{__name__}.PLANNING", REMEDIES, plan_slice, give_up, "remediation.Remediation.instance")
 
 
 def _abandon(request: Remediation, sentence: str) -> None:
@@ -99,8 +101,10 @@ def _accept(request: Remediation, plan: Plan) -> None:
     extent = f"{units.count(plan['key_count'], 'key')}, {'about ' * plan['estimated']}{units.size(plan['bytes'])}"
     fields = {"checkpoint": {"freed": request.freed_bytes}, "progress": 0, "worked_seconds": 0, **plan}
     fields.update(list_digest=contents.list_digest(request), tally=contents.tally(request))
-    change(request, None, "planned", f"Planned: {extent}.", **fields, **({"status": ""} if request.pattern else {}))
-    if request.pattern:
+    # Named keys that are planned a second time keep the sentence that says why, and need a person's approval.
+    is_fresh = bool(request.pattern) or not request.shown
+    change(request, None, "planned", f"Planned: {extent}.", **fields, **({"status": ""} if is_fresh else {}))
+    if is_fresh:
         standing.apply_to(request)
     return None
 

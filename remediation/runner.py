@@ -50,7 +50,7 @@ def give_up(job: Job, sentence: str) -> None:
                 wind_down(request, None, "gave_up", sentence, ending)
 
 
-RUNNING = JobKind(f"{__name__}.RUNNING", REMEDIES, run_slice, give_up)
+RUNNING = JobKind(f"{__name__}.RUNNING", REMEDIES, run_slice, give_up, "remediation.Remediation.instance")
 
 
 class Slice:

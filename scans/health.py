@@ -1,5 +1,7 @@
 """What Keywatch knows of whether an instance can be reached, and of what it is."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
@@ -16,10 +18,12 @@ def note_contact(instance: Instance, problem: str = "") -> None:
     _unless_moved(instance).update(checked_at=instance.checked_at, problem=problem)
 
 
-def check(instance: Instance) -> Topology | None:
+def check(instance: Instance, while_waiting: AbstractContextManager[None] | None = None) -> Topology | None:
     """Survey it again. None if that failed; `instance.problem` then says why."""
     try:
-        topology, instance.survey = survey(instance.target())
+        target = instance.target()
+        with while_waiting or nullcontext():
+            topology, instance.survey = survey(target)
     except (ServerError, CannotDecrypt) as error:
         note_contact(instance, str(error))
         return None

@@ -3,15 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
+from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from keywatch import keynames
+from keywatch import clock, keynames
 from keywatch.jobs.lease import Lease
 from keywatch.jobs.models import Job
-from keywatch.jobs.queue import SCANS, JobKind, enqueue
+from keywatch.jobs.queue import NO_LANE, SCANS, JobKind, Lane, enqueue
 from keywatch.keyring import CannotDecrypt
 from keywatch.servers.pacing import PACES
+from keywatch.servers.target import Address
 from scans import health, results
 from scans.live.deployment import combine
 from scans.live.options import Options
@@ -59,17 +61,25 @@ def _plan(lease: Lease) -> float | None:
     if waiting := _quiet_hours(scan):
         _unfinished(lease.job).update(status=waiting)
         return QUIET_RECHECK_SECONDS
-    started_at, topology = timezone.now(), health.check(scan.instance)
+    started_at, topology = clock.now(), health.check(scan.instance, lease.knocking())
     with lease.held():
         pending = _unfinished(lease.job).filter(state=Scan.State.PENDING)
+        version = scan.instance.survey.get("version", "")
         if topology is None:
             _fail(lease.job, scan.instance.problem)
-        elif pending.update(state=Scan.State.RUNNING, started_at=started_at, status=""):
+        elif pending.update(state=Scan.State.RUNNING, started_at=started_at, status="", server_version=version):
             scan.refresh_from_db(fields=["urgent"])
-            for state in ShardState.plan(topology):
+            for shard, state in zip(topology.shards, ShardState.plan(topology), strict=True):
                 part = ScanPart.objects.create(scan=scan, result=state.to_json())
-                enqueue(SHARD, scan.pk, str(part.pk), priority=scan.priority)
+                enqueue(SHARD, scan.pk, str(part.pk), priority=scan.priority, lane=_lane(scan, shard.primary))
     return None
+
+
+def _lane(scan: Scan, primary: Address) -> Lane:
+    """Each scan paces itself for one server, so many on one host would add up. Zones may reuse addresses."""
+    # A Unix socket has a path where others have a host.
+    host = "localhost" if primary.host.startswith("/") else primary.host.lower()
+    return NO_LANE if scan.urgent else Lane(f"{host} {scan.instance.network_zone}", settings.KEYWATCH_SCANS_PER_HOST)
 
 
 def _scan_shard(lease: Lease) -> float | None:
@@ -90,6 +100,9 @@ def _scan_shard(lease: Lease) -> float | None:
     match = keynames.parse(scan.match) if scan.match else None
     options = Options(scan.instance.thresholds(), PACES[scan.pace], scan.urgent, match, scan.sample)
     target = target if scan.db is None else replace(target, db=scan.db)
+    if scan.pace == "gentle" and not scan.urgent:
+        # The worker may share a host with the server.
+        lease.give_way()
     shard = ShardScan(target, options, lease.job.checkpoint or part.result, _Listener(lease, scan, row))
     delay = shard.run()
     if delay is None:
@@ -130,11 +143,11 @@ def _finish(lease: Lease) -> None:
 
 def _check(lease: Lease) -> None:
     if instance := Instance.objects.filter(pk=lease.job.subject_id).first():
-        health.check(instance)
+        health.check(instance, lease.knocking())
 
 
-PLAN = JobKind("scans.jobs.PLAN", SCANS, _plan, _fail)
-SHARD = JobKind("scans.jobs.SHARD", SCANS, _scan_shard, _fail)
+PLAN = JobKind("scans.jobs.PLAN", SCANS, _plan, _fail, "scans.Scan.instance")
+SHARD = JobKind("scans.jobs.SHARD", SCANS, _scan_shard, _fail, "scans.Scan.instance")
 FINISH = JobKind("scans.jobs.FINISH", SCANS, _finish, _fail)
 # Tests an instance's connection, where there are too many to do it while the user waits.
-CHECK = JobKind("scans.jobs.CHECK", SCANS, _check, lambda job, sentence: None)
+CHECK = JobKind("scans.jobs.CHECK", SCANS, _check, lambda job, sentence: None, "scans.Instance.pk")

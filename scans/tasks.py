@@ -2,9 +2,9 @@ import scans.monitoring.tasks
 import scans.snapshots.tasks
 import scans.watching.tasks  # noqa: F401
 from keywatch.celery import every
-from scans import workflow
+from scans import scheduler
 
 
-@every(5)
+@every(scheduler.TICK_SECONDS)
 def start_scheduled_scans() -> None:
-    workflow.start_scheduled()
+    scheduler.start_due()

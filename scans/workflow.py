@@ -4,6 +4,7 @@ from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
+from keywatch import clock
 from keywatch.access.models import Role
 from keywatch.access.permissions import require
 from keywatch.audit.trail import record
@@ -11,8 +12,6 @@ from keywatch.jobs.queue import enqueue
 from keywatch.refusals import Conflict, Refusal
 from scans import jobs
 from scans.models import Instance, Scan
-
-MOST_STARTS_PER_TICK = 200
 
 
 @transaction.atomic
@@ -26,7 +25,7 @@ def start(
     db: int | None = None,
     sample: bool = False,
 ) -> Scan:
-    """No user means the schedule. Asking again for the scan that is under way gives that scan."""
+    """No user means Keywatch itself. Asking again for the scan that is under way gives that scan."""
     if user:
         require(user, Role.DBA, instance, "scan an instance")
     if instance.db is not None and db not in (None, instance.db):
@@ -53,8 +52,8 @@ def mark_urgent(user: User, scan: Scan) -> Scan:
     require(user, Role.DBA, scan, "make a scan urgent")
     if Scan.objects.filter(pk=scan.pk, state__in=Scan.UNFINISHED, urgent=False).update(urgent=True):
         scan.urgent = True
-        jobs.of(scan).update(priority=scan.priority)
-        jobs.of(scan).filter(lease_token="").update(due_at=timezone.now())
+        jobs.of(scan).update(priority=scan.priority, seats=0, seat=None)
+        jobs.of(scan).filter(lease_token="").update(due_at=clock.now())
         record(user, "scan.urgent", scan, f"Made the scan of {scan.instance} urgent.")
     return scan
 
@@ -72,17 +71,6 @@ def cancel(user: User, scan: Scan) -> Scan:
     if scan.state != Scan.State.CANCELLED:
         raise Conflict("The scan has already ended.")
     return scan
-
-
-def start_scheduled() -> None:
-    """Runs missed while Keywatch was down become one scan."""
-    due = Instance.objects.filter(next_scan_at__lte=timezone.now()).select_related("environment")
-    for instance in due.order_by("next_scan_at")[:MOST_STARTS_PER_TICK]:
-        with transaction.atomic():
-            unclaimed = Instance.objects.filter(pk=instance.pk, next_scan_at=instance.next_scan_at)
-            claimed = unclaimed.update(next_scan_at=instance.next_scheduled_scan())
-            if claimed and not instance.scans.filter(state__in=Scan.UNFINISHED, from_files=False).exists():
-                start(None, instance)
 
 
 def reschedule(*instances: Instance) -> None:

@@ -10,6 +10,11 @@ env = environ.Env()
 
 KEYWATCH_REDIS_URL = env.str("KEYWATCH_REDIS_URL", "")
 KEYWATCH_LEASE_SECONDS = env.float("KEYWATCH_LEASE_SECONDS", 10.0)
+KEYWATCH_ZONE = env.str("KEYWATCH_ZONE", "").strip().lower()
+KEYWATCH_SCANS_PER_HOST = env.int("KEYWATCH_SCANS_PER_HOST", 4)
+if not 1 <= KEYWATCH_SCANS_PER_HOST <= 1000:
+    raise ImproperlyConfigured("KEYWATCH_SCANS_PER_HOST must be from 1 to 1000.")
+KEYWATCH_INSTANCE_MODEL = "scans.Instance"
 
 STORAGES = {
     "default": {
@@ -22,6 +27,12 @@ STORAGES = {
     },
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
+if KEYWATCH_BACKUP_URL := env.str("KEYWATCH_BACKUP_URL", "").strip():
+    if not KEYWATCH_BACKUP_URL.startswith("s3://"):
+        raise ImproperlyConfigured(
+            "Write KEYWATCH_BACKUP_URL as s3://BUCKET/PREFIX. KEYWATCH_BACKUP_DIR is for folders."
+        )
+    STORAGES["default"] = {"BACKEND": "keywatch.buckets.Bucket", "OPTIONS": {"url": KEYWATCH_BACKUP_URL}}
 
 # One folder for both, so that storing an upload is a rename and one sweep finds all that is left over.
 KEYWATCH_UPLOAD_DIR = FILE_UPLOAD_TEMP_DIR = env.str("KEYWATCH_UPLOAD_DIR", "") or str(home.folder("uploads"))
@@ -35,6 +46,18 @@ if not all(place.startswith(("/", "s3://")) for place in KEYWATCH_RDB_SOURCES.va
 
 if env.str("KEYWATCH_DATABASE_URL", ""):
     DATABASES = {"default": {**env.db("KEYWATCH_DATABASE_URL"), "CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}}
+    if DATABASES["default"].get("ENGINE") != "django.db.backends.postgresql":
+        raise ImproperlyConfigured("Write KEYWATCH_DATABASE_URL as postgres://USER:PASSWORD@HOST/DATABASE.")
+    DATABASES["default"]["OPTIONS"] = {
+        "connect_timeout": 5,
+        # A database host that vanishes closes no connection.
+        "keepalives_idle": 10,
+        "keepalives_interval": 5,
+        "tcp_user_timeout": 30_000,
+        # A process that freezes in a transaction would keep its locks, and nobody could take over its job.
+        "options": f"-c idle_in_transaction_session_timeout={max(3 * KEYWATCH_LEASE_SECONDS, 10):.0f}s",
+        **DATABASES["default"].get("OPTIONS", {}),
+    }
 else:
     DATABASES = {
         "default": {
@@ -52,7 +75,19 @@ else:
 
 if KEYWATCH_REDIS_URL:
     CELERY_BROKER_URL = KEYWATCH_REDIS_URL
-    CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": KEYWATCH_REDIS_URL}}
+    CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, object] = {
+        "socket_timeout": 2,
+        "socket_connect_timeout": 2,
+        "max_retries": 0,
+    }
+    CACHES: dict[str, dict[str, object]] = {
+        "default": {
+            "BACKEND": "django_redis.cache.RedisCache",
+            "LOCATION": KEYWATCH_REDIS_URL,
+            # Whatever is cached can be worked out again, so a cache that is down only misses.
+            "OPTIONS": {"IGNORE_EXCEPTIONS": True, "SOCKET_TIMEOUT": 0.5, "SOCKET_CONNECT_TIMEOUT": 0.5},
+        }
+    }
 else:
     CELERY_BROKER_URL = "filesystem://localhost"
     CELERY_BROKER_TRANSPORT = "keywatch.jobs.file_broker:Transport"
@@ -73,6 +108,7 @@ CELERY_TASK_PUBLISH_RETRY = False
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
 
 LOGGING = {

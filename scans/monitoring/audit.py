@@ -132,4 +132,4 @@ def _give_up(job: Job, sentence: str) -> None:
         outcomes.store(instance, [Outcome(name) for name in CHECKS], [sentence])
 
 
-AUDIT = JobKind("scans.monitoring.audit.AUDIT", SCANS, _run, _give_up)
+AUDIT = JobKind("scans.monitoring.audit.AUDIT", SCANS, _run, _give_up, "scans.Instance.pk")

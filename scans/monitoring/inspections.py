@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from keywatch import keynames, units
+from keywatch import formats, keynames, units
 from keywatch.access.models import Role
 from keywatch.access.permissions import require
 from keywatch.audit.trail import record
@@ -94,6 +94,7 @@ def _run(lease: Lease) -> float | None:
     if inspection is None:
         return None
     notes = {"version": VERSION, "address": inspection.instance.address_digest, "retries": 0, **lease.job.checkpoint}
+    formats.require(max(notes["version"], inspection.report.get("version", VERSION)), VERSION, "This inspection")
     lease.save(notes)
     try:
         if notes["address"] != inspection.instance.address_digest:
@@ -174,4 +175,4 @@ def _give_up(job: Job, sentence: str) -> None:
     _end(job.subject_id, Inspection.State.FAILED, sentence)
 
 
-INSPECT = JobKind("scans.monitoring.inspections.INSPECT", SCANS, _run, _give_up)
+INSPECT = JobKind("scans.monitoring.inspections.INSPECT", SCANS, _run, _give_up, "scans.Inspection.instance")

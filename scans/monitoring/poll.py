@@ -1,7 +1,7 @@
 """The minute poll: INFO, the slow log and the cheap audit checks, on every node of every instance.
 
-One job polls the whole fleet, on threads that only talk to servers, and stores each answer as it comes. With a job
-for each instance, a few that hang would hold every worker thread.
+One job polls a block of a zone's instances, on threads that only talk to servers, and stores each answer as it comes.
+With a job for each instance, a few that hang would hold every worker thread.
 """
 
 import logging
@@ -11,8 +11,10 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 
 from django.db import transaction
+from django.db.models import F
 from django.utils import timezone
 
+from keywatch import formats
 from keywatch.jobs.lease import Lease
 from keywatch.jobs.models import Job
 from keywatch.jobs.queue import SCANS, JobKind, enqueue
@@ -33,7 +35,8 @@ from scans.monitoring import outcomes, samples, slow_commands
 logger = logging.getLogger(__name__)
 
 FLEET = 0
-# Above any scan, which then makes way for it.
+# Of instance IDs. A large fleet is several blocks, which workers share.
+BLOCK = 500
 PRIORITY = 50
 MOST_AT_ONCE = 128
 LONGEST_ROUND_SECONDS = 50
@@ -59,15 +62,28 @@ class Answer:
 
 
 def request_poll(instance: Instance | None = None) -> None:
-    enqueue(POLL, instance.pk if instance else FLEET, priority=PRIORITY)
+    if instance:
+        # Someone is waiting for this one.
+        return enqueue(POLL, instance.pk, priority=PRIORITY + 1)
+    blocks = Instance.objects.order_by().annotate(block=F("pk") / BLOCK).values_list("network_zone", "block")
+    with transaction.atomic():
+        for zone, block in sorted(blocks.distinct()):
+            enqueue(POLL, FLEET, f"{block} {zone}", priority=PRIORITY, zone=zone)
+    return None
 
 
 def _run(lease: Lease) -> None:
     instances = Instance.objects.select_related("scan_credential", "sentinel_credential")
     if lease.job.subject_id != FLEET:
         instances = instances.filter(pk=lease.job.subject_id)
+    else:
+        first = int(lease.job.part.partition(" ")[0] or 0) * BLOCK
+        instances = instances.filter(network_zone=lease.job.zone, pk__gte=first, pk__lt=first + BLOCK)
     # Those that failed last time go last, so that however many they are, the others have their threads.
-    for instance, answer in _answers(list(instances.order_by("problem", "pk").prefetch_related("watched_nodes"))):
+    polled = list(instances.order_by("problem", "pk").prefetch_related("watched_nodes"))
+    for row in (row for instance in polled for row in instance.watched_nodes.all()):
+        formats.require(row.state.get("version", STATE_VERSION), STATE_VERSION, "What was last read from a node")
+    for instance, answer in _answers(polled):
         with lease.held():
             _store(instance, answer)
 
@@ -175,4 +191,4 @@ def _give_up(job: Job, sentence: str) -> None:
     logger.error("The poll was given up until its next minute. %s", sentence)
 
 
-POLL = JobKind("scans.monitoring.poll.POLL", SCANS, _run, _give_up)
+POLL = JobKind("scans.monitoring.poll.POLL", SCANS, _run, _give_up, "scans.Instance.pk")

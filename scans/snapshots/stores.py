@@ -7,15 +7,14 @@ from fnmatch import fnmatchcase
 from glob import has_magic
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.core.files.storage import FileSystemStorage, Storage
 
 UPLOADS = ""
 # Each costs a request to a bucket.
 MOST_MATCHES = 2000
-_S3_OPTIONS = ("endpoint_url", "region_name", "addressing_style")
 
 
 class Unavailable(Exception):
@@ -38,16 +37,12 @@ def storage(source: str) -> Storage:
         raise Unavailable(f"The source “{source}” is no longer in KEYWATCH_RDB_SOURCES.")
     if not place.startswith("s3://"):
         return FileSystemStorage(place, file_permissions_mode=0o600, directory_permissions_mode=0o700)
-    from storages.backends.s3 import S3Storage
+    from keywatch.buckets import Bucket
 
-    url = urlsplit(place)
-    options = dict(parse_qsl(url.query))
-    if unknown := options.keys() - set(_S3_OPTIONS):
-        raise Unavailable(f"The source “{source}” has the option {min(unknown)}. It may have {', '.join(_S3_OPTIONS)}.")
-    if url.username:
-        options |= {"access_key": unquote(url.username), "secret_key": unquote(url.password or "")}
-    bucket: Storage = S3Storage(bucket_name=url.hostname, location=url.path.strip("/"), **options)
-    return bucket
+    try:
+        return Bucket(place)
+    except ImproperlyConfigured as error:
+        raise Unavailable(f"The source “{source}” {error}") from None
 
 
 @contextmanager

@@ -126,4 +126,4 @@ def _give_up(job: Job, sentence: str) -> None:
     _end(job.subject_id, Watch.State.FAILED, status=sentence)
 
 
-WATCH = JobKind("scans.watching.job.WATCH", SCANS, _run, _give_up)
+WATCH = JobKind("scans.watching.job.WATCH", SCANS, _run, _give_up, "scans.Watch.instance")

@@ -12,7 +12,7 @@ from keywatch.jobs.models import Job
 from keywatch.refusals import Conflict
 from lab.keyspaces import load, small_keys
 from lab.planted import PLANTED
-from scans import findings, schedules, workflow
+from scans import findings, scheduler, schedules, workflow
 from scans.analysis import big_keys
 from scans.live import shard
 from scans.models import Finding, Instance, Scan
@@ -186,12 +186,12 @@ def test_quiet_hours_hold_a_scan_until_it_is_made_urgent(cast, instance, scan, w
 
 def test_a_due_schedule_starts_one_scan(instance):
     Instance.objects.update(schedule="* * * * *", next_scan_at=timezone.now() - timedelta(days=3))
-    workflow.start_scheduled()
+    scheduler.start_due()
     Scan.objects.update(state="succeeded")
     Instance.objects.update(
         schedule="0 0 1 1 *", next_scan_at=Instance.objects.get().next_scan_at + timedelta(minutes=1)
     )
-    workflow.start_scheduled()
+    scheduler.start_due()
     assert Scan.objects.get().requested_by is None
 
 

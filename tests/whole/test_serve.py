@@ -45,8 +45,8 @@ def test_serve_sets_itself_up_survives_its_children_and_leaves_no_orphans(start,
         database.execute("UPDATE scans_instance SET next_scan_at = '2020-01-01 00:00:00'")
         saved = "SELECT 1 FROM keywatch_job WHERE kind = 'scans.jobs.SHARD' AND checkpoint != '{}'"
         wait_for(lambda: database.execute(saved).fetchall(), 60, "beat to start a scan, and its first checkpoint")
-    site.child("scans@%h").kill()
-    site.child("gunicorn").kill()
+    site.child("scans").kill()
+    site.child("web").kill()
     wait_for(lambda: "The web server ended" in site.log.read_text())
     scan = site.wait_for_state(admin, "scans/1", "succeeded", "failed", seconds=180)
     assert (scan["complete"], scan["keys_scanned"], scan["big_key_count"]) == (True, 250_001, 1)

@@ -2,8 +2,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from keywatch.access import first_admin
-from keywatch.schema import migrate
+from keywatch.deployment import startup
 
 
 class Command(BaseCommand):
@@ -12,8 +11,8 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: Any) -> None:
         parser.add_argument("--url", default="", help="the address at which the pages are served")
+        parser.add_argument("--new-secrets", action="store_true", help="make this host's secrets the deployment's")
 
-    def handle(self, *args: Any, **options: Any) -> None:
-        migrate()
-        if first_admin.is_needed():
-            self.stdout.write(f"Create the first admin at {options['url']}{first_admin.link()}")
+    def handle(self, *, url: str, new_secrets: bool, **options: Any) -> None:
+        startup.prepare(new_secrets=new_secrets)
+        self.stdout.write(startup.invitation(url), ending="")

@@ -1,7 +1,7 @@
 import pytest
 from django.urls import reverse
 
-from keywatch.celery import app
+from keywatch.jobs import chores
 from keywatch.jobs.models import Job
 from lab.browser import log_in
 from lab.servers import Server
@@ -27,8 +27,8 @@ def shop(start, watch):
 
 def test_beat_polls_each_minute(shop, work):
     app.loader.import_default_modules()
-    assert app.conf.beat_schedule["scans.monitoring.tasks.poll_fleet"]["schedule"] == 60
-    app.tasks["scans.monitoring.tasks.poll_fleet"]()
+    assert chores.known()["scans.monitoring.tasks.poll_fleet"].seconds == 60
+    chores.known()["scans.monitoring.tasks.poll_fleet"].run()
     work()
     assert shop.watched_nodes.get().samples.count() == 1
 
