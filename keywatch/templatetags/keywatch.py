@@ -70,7 +70,7 @@ def may(context: Any, role: str, row: Model) -> bool:
 @register.simple_tag
 def chart(figure: Figure, description: str) -> str:
     return format_html(
-        '<div class="chart" role="img" aria-label="{}" style="height: {}px">{}</div>',
+        '<div class="chart" role="img" aria-label="{}" data-height="{}">{}</div>',
         description,
         figure["layout"]["height"],
         json_script(figure),
