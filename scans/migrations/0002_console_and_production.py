@@ -58,6 +58,16 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.AddField(
+            model_name='credential',
+            name='hosts',
+            field=models.TextField(blank=True, help_text='Like cache-1:6379, *.cache.internal or 10.0.3.0/24. Any other address asks for the password again.', verbose_name='may be sent to'),
+        ),
+        migrations.AddField(
+            model_name='credential',
+            name='source',
+            field=models.CharField(blank=True, max_length=60, verbose_name='password source'),
+        ),
+        migrations.AddField(
             model_name='finding',
             name='accepted_bytes',
             field=models.BigIntegerField(null=True),
