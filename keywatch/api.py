@@ -2,9 +2,11 @@
 
 from typing import Any, TypeVar
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.module_loading import import_string
 from ninja import NinjaAPI
 from ninja.security import HttpBearer
 
@@ -29,6 +31,7 @@ api = NinjaAPI(
     description="Send `Authorization: Bearer TOKEN`. Lists take `limit` and `offset`.",
     auth=TokenAuth(),
     urls_namespace="api",
+    renderer=import_string(settings.KEYWATCH_API_RENDERER)(),
 )
 
 
@@ -37,6 +40,8 @@ def find(request: HttpRequest, rows: QuerySet[M], pk: int) -> M:
     row = visible(user_of(request), rows).filter(pk=pk).first()
     if row is None:
         raise Http404
+    # The renderer masks key names by whose rows a reply is about.
+    vars(request).setdefault("found_rows", []).append(row)
     return row
 
 

@@ -11,39 +11,60 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 FORMAT = b"\x01"
+KEY_ID = slice(1, 9)
 
 
 class CannotDecrypt(Exception):
     pass
 
 
+def key_id_of(sealed: bytes) -> str:
+    return sealed[KEY_ID].hex()
+
+
+def lacking(key_id: str) -> CannotDecrypt:
+    return CannotDecrypt(
+        f"This needs the encryption key {key_id}, which Keywatch does not have. "
+        "Restore the encryption-keys file or KEYWATCH_ENCRYPTION_KEYS."
+    )
+
+
 class Keyring:
     """The first secret seals; every secret opens what it sealed."""
 
     def __init__(self, secrets: Sequence[str]) -> None:
-        keys = [hashlib.sha256(secret.encode()).digest() for secret in secrets]
-        self._ciphers = {hashlib.sha256(key).digest()[:8]: AESGCM(key) for key in keys}
-        self._current = next(iter(self._ciphers))
+        self._secrets = secrets
+
+    def secrets(self) -> Sequence[str]:
+        return self._secrets
+
+    @property
+    def key_ids(self) -> list[str]:
+        return list(self._ciphers())
 
     @property
     def key_id(self) -> str:
-        return self._current.hex()
+        """Of the key that seals."""
+        return self.key_ids[0]
 
     def seal(self, plain: bytes, purpose: bytes) -> bytes:
         """`purpose` must be given again to open it, so sealed data cannot be passed off as other data."""
-        nonce = os.urandom(12)
-        return FORMAT + self._current + nonce + self._ciphers[self._current].encrypt(nonce, plain, purpose)
+        key_id, nonce = self.key_id, os.urandom(12)
+        return FORMAT + bytes.fromhex(key_id) + nonce + self._cipher(key_id).encrypt(nonce, plain, purpose)
 
     def open(self, sealed: bytes, purpose: bytes) -> bytes:
         if sealed[:1] != FORMAT or len(sealed) < 37:
             raise CannotDecrypt("The encrypted data is damaged, or was written by a newer Keywatch.")
-        key_id, nonce, ciphertext = sealed[1:9], sealed[9:21], sealed[21:]
-        if key_id not in self._ciphers:
-            raise CannotDecrypt(
-                f"This was encrypted with key {key_id.hex()}, which Keywatch does not have. "
-                "Restore the encryption-keys file or KEYWATCH_ENCRYPTION_KEYS."
-            )
         try:
-            return self._ciphers[key_id].decrypt(nonce, ciphertext, purpose)
+            return self._cipher(key_id_of(sealed)).decrypt(sealed[9:21], sealed[21:], purpose)
         except InvalidTag:
             raise CannotDecrypt("The encrypted data is damaged.") from None
+
+    def _cipher(self, key_id: str) -> AESGCM:
+        if cipher := self._ciphers().get(key_id):
+            return cipher
+        raise lacking(key_id)
+
+    def _ciphers(self) -> dict[str, AESGCM]:
+        keys = [hashlib.sha256(secret.encode()).digest() for secret in self.secrets()]
+        return {hashlib.sha256(key).digest()[:8].hex(): AESGCM(key) for key in keys}

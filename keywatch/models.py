@@ -1,8 +1,22 @@
 """Django looks for this app's models here."""
 
-from keywatch.access.models import ApiToken, Membership, Team
+from keywatch.access.models import ApiToken, Identity, LoginAttempt, Membership, Team, Tie
 from keywatch.audit.models import AuditEvent
 from keywatch.deployment.models import Fingerprint
+from keywatch.encryption.models import EncryptionKey
 from keywatch.jobs.models import Chore, Job, Presence
 
-__all__ = ["ApiToken", "AuditEvent", "Chore", "Fingerprint", "Job", "Membership", "Presence", "Team"]
+__all__ = [
+    "ApiToken",
+    "AuditEvent",
+    "Chore",
+    "EncryptionKey",
+    "Fingerprint",
+    "Identity",
+    "Job",
+    "LoginAttempt",
+    "Membership",
+    "Presence",
+    "Team",
+    "Tie",
+]

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 from pydantic import ValidationError
 
-from keywatch import keynames, units
+from keywatch import clock, keynames, units
 from keywatch.access.models import Role
 from keywatch.access.permissions import require
 from keywatch.refusals import Conflict, Forbidden, Refusal
@@ -41,6 +41,8 @@ class Draft:
     pattern: bytes = b""
     filters: Criteria = field(default_factory=Criteria)
     run_at: datetime | None = None
+    # For one that was written earlier, as a saved clean-up is.
+    written_at: datetime | None = None
 
 
 def submit(user: User, draft: Draft) -> Remediation:
@@ -94,6 +96,7 @@ def from_draft(user: User, draft: Draft) -> Remediation:
         reason=checked_text(draft.reason, "a reason"),
         requested_by=user,
         run_at=draft.run_at,
+        written_at=draft.written_at or clock.now(),
     )
 
 
@@ -132,6 +135,9 @@ def _check_selection(draft: Draft, remedy: Action) -> None:
 
 def _planned(request: Remediation) -> Remediation:
     claims.refuse_overlap(request)
+    if zone := request.instance.network_zone:
+        request.status = f"Waiting for a worker of the zone {zone}."
+        return request
     try:
         with reach.link_to(request) as link:
             # Connecting shows a wrong login or database now, rather than later in the worker.
@@ -159,7 +165,7 @@ def _store(request: Remediation, user: User, verb: str) -> None:
     request.refresh_from_db()
     sentence = f"{verb.capitalize()} “{request}” on {request.instance}. Reason: {request.reason}"
     note(request, user, verb, sentence, params=request.params, filters=request.filters, db=request.db)
-    if request.pattern:
+    if not request.planned_at:
         wake(request, planner.PLANNING.path)
     else:
         standing.apply_to(request)

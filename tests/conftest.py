@@ -138,7 +138,7 @@ def work(db):
     from keywatch.jobs import queue, worker
 
     def run():
-        while worker.run_next(queue.REMEDIES) or worker.run_next(queue.SCANS):
+        while any(map(worker.run_next, (queue.REMEDIES, queue.SCANS, queue.WATCHES, queue.POLLS, queue.ALERTS))):
             pass
 
     return run

@@ -176,7 +176,8 @@ class Connection:
             return
         # Before 6.0 AUTH takes no user name, and since then it means "default" when given none.
         username = [] if login.username in ("", "default") else [login.username]
-        (reply,) = self.pipeline([["AUTH", *username, login.password]])
+        password = login.fetch_password() if login.fetch_password else login.password
+        (reply,) = self.pipeline([["AUTH", *username, password]])
         # The server's own words are left out, because an "unknown command" error quotes the arguments.
         if isinstance(reply, Refused):
             if "without any password" in str(reply) or "no password is set" in str(reply):

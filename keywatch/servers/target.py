@@ -1,7 +1,7 @@
 """Where a deployment is and how to log in, and the URL form of that."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -54,9 +54,11 @@ class Address(NamedTuple):
 class Login:
     username: str = ""
     password: str = field(default="", repr=False)
+    # Asked on each connection, in place of `password`.
+    fetch_password: Callable[[], str] | None = field(default=None, repr=False)
 
     def __bool__(self) -> bool:
-        return bool(self.username or self.password)
+        return bool(self.username or self.password or self.fetch_password)
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ class Target:
     address_map: Mapping[Address, Address] = field(default_factory=dict)
     # Cluster nodes or Sentinels that the server has named, to ask when `address` is down.
     peers: tuple[Address, ...] = ()
+    # Only a backup has to read values of any size.
+    reads_whole_values: bool = False
 
     @property
     def url(self) -> str:

@@ -80,6 +80,8 @@ class Remediation(Proposal):
     instance = models.ForeignKey(Instance, keep_while_needed, related_name="remediations")
     keys = models.JSONField(default=list)
     run_at = models.DateTimeField(null=True)
+    # When it was filed or last edited, or its clean-up was saved. None for one from before this was recorded.
+    written_at = models.DateTimeField(null=True)
 
     # The plan. Each new revision voids the approvals of the last.
     revision = models.PositiveIntegerField(default=1)

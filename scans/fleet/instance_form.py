@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from django import forms
 from django.contrib.auth.models import User
+from django.db.models import Q
 
 from keywatch.access.models import Role, Team
 from keywatch.access.permissions import visible
@@ -75,7 +76,7 @@ class InstanceForm(SettingsForm):
     class Meta:
         model = Instance
         fields = [
-            *("name", "team", "environment", "allow_remediation"),
+            *("name", "team", "environment", "allow_remediation", "mask_key_names"),
             *(*ADDRESS_FIELDS, *CREDENTIAL_FIELDS, *THRESHOLD_FIELDS, *SCHEDULE_FIELDS),
         ]
         widgets = {name: forms.Textarea({"rows": 3}) for name in ("ca_certificate", "address_map")}
@@ -105,6 +106,9 @@ class InstanceForm(SettingsForm):
     def clean_address_map(self) -> str:
         pairs = parsed(parse_address_map, self.cleaned_data["address_map"])
         return "\n".join(f"{announced} = {reachable}" for announced, reachable in pairs.items())
+
+    def clean_network_zone(self) -> str:
+        return str(self.cleaned_data["network_zone"]).lower()
 
     def clean_ca_certificate(self) -> str:
         """Browsers send CRLF, which must not count as a change of address."""
@@ -148,6 +152,8 @@ class InstanceForm(SettingsForm):
             return
         self.address_changed = self._old_address != self.instance.address_digest
         self.connection_changed = self.address_changed
+        # Only the zone's workers can reach it.
+        self.tests_connection &= not self.instance.network_zone
         if self.address_changed:
             self.instance.survey, self.instance.checked_at, self.instance.problem = {}, None, ""
         try:
@@ -172,16 +178,28 @@ class InstanceForm(SettingsForm):
         username = username or (shared.username if shared else "")
         if kept and password and _is_login(kept, username, password):
             return kept
+        if shared and not self._may_send(shared, stored) and (shared.certificate or not password):
+            cure = "Ask the operator to allow it" if shared.source else "Type its password, or add it to the credential"
+            self.add_error(account.credential, f"{shared} may not be sent to this address. {cure}.")
+            return None
         if password or (username and not kept):
             private = Credential(team=data["team"], name=data["name"], username=username, is_private=True)
             private.certificate = kept.certificate if kept else ""
             private.set_secrets(password, kept.secret("private_key") if kept and kept.certificate else "")
             return private
-        if kept and kept == stored and self.address_changed and kept.secret("password"):
+        if kept and not shared and self.address_changed and kept.secret("password"):
             self.add_error(account.password, "The address changed, so type the password again.")
         elif kept and username != kept.username:
             self.add_error(account.password, "The user name changed, so type the password again.")
         return kept
+
+    def _may_send(self, shared: Credential, stored: Credential | None) -> bool:
+        """An admin who does not know a password must not be able to have it sent to a server of their own."""
+        if (shared == stored and not self.address_changed) or shared.may_go_to(self.instance.destinations):
+            return True
+        uses_it = Q(*[(name, shared) for name in CREDENTIAL_FIELDS], _connector=Q.OR)
+        route = {name: getattr(self.instance, name) for name in ADDRESS_FIELDS if name != "db"}
+        return not shared.source and Instance.objects.filter(uses_it, **route).exists()
 
     def _test_connection(self) -> None:
         topology, self.instance.survey = survey(self.instance.target())

@@ -1,6 +1,7 @@
 """Create, change and delete instances."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -18,6 +19,10 @@ from scans import jobs
 from scans.fleet.instance_form import InstanceForm
 from scans.models import Credential, Instance
 from scans.models.instance import CREDENTIAL_FIELDS
+
+MOVED = "instance.moved"
+# For this long, whoever moves an instance or loosens a policy gains nothing by it in a request of their own.
+COOLING_OFF = timedelta(hours=24)
 
 
 def form_class(user: User, *, tests_connection: bool = True) -> type[InstanceForm]:
@@ -62,6 +67,8 @@ def save(user: User, form: InstanceForm) -> Instance:
         instance.next_scan_at = instance.next_scheduled_scan()
     try:
         with transaction.atomic():
+            if before:
+                _audit_move(user, before, instance)
             _save_with_credentials(instance)
             _drop_unused(form.private_credentials_before, instance)
             _audit(user, form, before)
@@ -109,14 +116,26 @@ def _drop_unused(credentials: list[Credential], instance: Instance | None = None
     Credential.objects.filter(pk__in=[credential.pk for credential in credentials if credential not in in_use]).delete()
 
 
+def _audit_move(user: User, before: Instance, instance: Instance) -> None:
+    """Before it is saved, so that the team which loses it sees this. The two-person rule reads the details."""
+    if (before.team_id, before.environment_id) != (instance.team_id, instance.environment_id):
+        sentence = f"Moved {before} to the team {instance.team} and the environment {instance.environment}."
+        record(user, MOVED, before, sentence, from_team=before.team_id, from_environment=before.environment_id)
+
+
 def _audit(user: User, form: InstanceForm, before: Instance | None) -> None:
     instance = form.instance
-    allowed = "on" if instance.allow_remediation else "off"
+    allowed, masked = ("on" if flag else "off" for flag in (instance.allow_remediation, instance.mask_key_names))
     if before is None:
-        record(user, "instance.created", instance, f"Registered {instance} at {instance.url}, remediation {allowed}.")
+        facts = [f"remediation {allowed}", *["key names masked"] * instance.mask_key_names]
+        facts += [f"in the zone {instance.network_zone}"] * bool(instance.network_zone)
+        record(user, "instance.created", instance, f"Registered {instance} at {instance.url}, {', '.join(facts)}.")
     elif changed := changes(form, before):
-        words = [
-            f"remediation turned {allowed}" if name == "allow_remediation" else name.replace("_", " ")
-            for name in changed
-        ]
+        telling = {
+            "allow_remediation": f"remediation turned {allowed}",
+            "mask_key_names": f"masking of key names turned {masked}",
+            "team": f"team from {before.team} to {instance.team}",
+            "environment": f"environment from {before.environment} to {instance.environment}",
+        }
+        words = [telling.get(name, name.replace("_", " ")) for name in changed]
         record(user, "instance.changed", instance, f"Changed {instance}: {', '.join(words)}.", **changed)

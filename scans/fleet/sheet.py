@@ -27,6 +27,8 @@ COLUMNS = {
     "sentinel_service": "",
     "sentinel_password": "",
     "allow_remediation": "remediation",
+    "mask_key_names": "mask masking masked",
+    "network_zone": "zone",
     "schedule": "cron",
     "quiet_hours": "",
     "time_zone": "tz",
@@ -36,7 +38,7 @@ COLUMNS = {
     "pattern_keys": "crowdedpattern",
 }
 _FIELD_OF = {word: name for name, others in COLUMNS.items() for word in (name.replace("_", ""), *others.split())}
-_SWITCHES = ("use_tls", "allow_remediation")
+_SWITCHES = ("use_tls", "allow_remediation", "mask_key_names")
 _WHOLE_NUMBERS = ("port", "db", "collection_length", "pattern_keys")
 _YES, _NO = "yes y true t 1 1.0 on x ✓".split(), "no n false f 0 0.0 off -".split()  # noqa: SIM905
 

@@ -27,6 +27,7 @@ ADDRESS_FIELDS = (
     "ca_certificate",
     "sentinel_service",
     "address_map",
+    "network_zone",
 )
 CREDENTIAL_FIELDS = ("scan_credential", "remediation_credential", "sentinel_credential")
 
@@ -112,7 +113,14 @@ class Instance(ScanSettings):
     @property
     def address_digest(self) -> str:
         """Changes whenever the instance might mean another server."""
-        return hashlib.sha256(repr([getattr(self, name) for name in ADDRESS_FIELDS]).encode()).hexdigest()
+        # Stored digests from before there were zones must still match.
+        names = [name for name in ADDRESS_FIELDS if name != "network_zone" or self.network_zone]
+        return hashlib.sha256(repr([getattr(self, name) for name in names]).encode()).hexdigest()
+
+    @property
+    def destinations(self) -> list[Address]:
+        """The addresses that whoever registered it has chosen. The server itself names the others."""
+        return [Address(self.host, self.port), *parse_address_map(self.address_map).values()]
 
     def target(self, *, for_remediation: bool = False) -> Target:
         """May raise `CannotDecrypt`."""
@@ -124,8 +132,8 @@ class Instance(ScanSettings):
             target = replace(target, tls=tls)
         return replace(
             target,
-            login=credential.login if credential else Login(),
-            sentinel_login=self.sentinel_credential.login if self.sentinel_credential else Login(),
+            login=credential.login_at(self.destinations) if credential else Login(),
+            sentinel_login=sentinel.login_at(self.destinations) if (sentinel := self.sentinel_credential) else Login(),
         )
 
     def setting(self, name: str) -> Any:
