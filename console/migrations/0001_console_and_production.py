@@ -87,6 +87,7 @@ class Migration(migrations.Migration):
                 ('newest', models.BigIntegerField(db_index=True)),
                 ('names', models.TextField()),
                 ('finding_ids', models.JSONField()),
+                ('size', models.PositiveIntegerField(default=0)),
                 ('instance', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='scans.instance')),
             ],
         ),

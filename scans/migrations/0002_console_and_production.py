@@ -147,6 +147,11 @@ class Migration(migrations.Migration):
             name='server_version',
             field=models.CharField(blank=True, default='', max_length=40),
         ),
+        migrations.AddField(
+            model_name='scan',
+            name='sized_by_lengths',
+            field=models.BooleanField(default=False),
+        ),
         migrations.AlterField(
             model_name='finding',
             name='state',
