@@ -1,8 +1,9 @@
 """What every admin page stands on: the permission filter, the audit trail, and views of its own."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl
 
 from django.contrib import admin, messages
 from django.contrib.admin.views.main import ChangeList
@@ -13,6 +14,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpRespons
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html_join
 
 from keywatch.access.models import Role
 from keywatch.access.permissions import holds, holds_anywhere, user_of, visible
@@ -159,7 +161,21 @@ class TeamAdmin(admin.ModelAdmin):
 
 
 class SeenValuesFilter(admin.RelatedFieldListFilter):
-    """Django's own filter for a foreign key lists every team's rows."""
+    """Django's own filter for a foreign key lists every team's rows, and makes a link of each of a thousand."""
+
+    MOST_LINKS = 12
+
+    @property
+    def template(self) -> str:  # type: ignore[override]
+        return "keywatch/long_filter.html" if len(self.lookup_choices) > self.MOST_LINKS else "admin/filter.html"
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        if len(self.lookup_choices) <= self.MOST_LINKS:
+            return super().choices(changelist)
+        rows = ((pk, " selected" * (str(pk) in (self.lookup_val or ())), name) for pk, name in self.lookup_choices)
+        others = changelist.get_query_string(remove=[self.lookup_kwarg])
+        options = format_html_join("", '<option value="{}"{}>{}</option>', rows)
+        return iter([{"query_string": others, "others": parse_qsl(others[1:]), "options": options}])
 
     def field_choices(self, field: Any, request: HttpRequest, model_admin: admin.ModelAdmin) -> list[Any]:
         rows = field.related_model.objects.all()

@@ -5,7 +5,8 @@ import secrets
 import signal
 import socket
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from lab.flash_sale import flash_sale
 from lab.keyspaces import load, shop
@@ -16,24 +17,29 @@ from lab.site import Site
 USUAL_PORT = 8000
 
 
+@contextmanager
+def shop_in(site: Site, redis: Server) -> Iterator[None]:
+    """On entry the server has been scanned and watched, and two requests wait for an approver."""
+    admin, dba = site.token("admin", "admin"), site.token("dba", "dba")
+    fields = {"name": "shop", "url": redis.url, "allow_remediation": True, "schedule": "0 * * * *"}
+    instance = site.api(admin, "instances", fields)["id"]
+    scan = site.api(dba, "scans", {"instance": instance})["id"]
+    site.wait_for_state(dba, f"scans/{scan}", "succeeded")
+    reason = "The spring sale ended in April, and nothing reads its mailing list any more."
+    request = {"instance": instance, "db": 0, "key": "campaign:spring-sale:recipients", "reason": reason}
+    site.api(dba, "remediations", {**request, "action": "unlink"})
+    with flash_sale(redis, site, instance, admin):
+        yield
+
+
 def main(port: int) -> None:
     print("Filling a Redis with a shop's keys…", flush=True)
     with Server(password=secrets.token_urlsafe(12)) as redis:
         load(redis, shop())
-        print("Starting Keywatch and scanning…", flush=True)
+        print("Starting Keywatch, scanning, and starting a flash sale…", flush=True)
         with Site(port=port) as site:
             passwords = {role: site.password(role, role) for role in ("dba", "approver", "admin")}
-            admin, dba = site.token("admin", "admin"), site.token("dba", "dba")
-            fields = {"name": "shop", "url": redis.url, "allow_remediation": True, "schedule": "0 * * * *"}
-            instance = site.api(admin, "instances", fields)["id"]
-            scan = site.api(dba, "scans", {"instance": instance})["id"]
-            site.wait_for_state(dba, f"scans/{scan}", "succeeded")
-            reason = "The spring sale ended in April, and nothing reads its mailing list any more."
-            request = {"instance": instance, "db": 0, "key": "campaign:spring-sale:recipients", "reason": reason}
-            site.api(dba, "remediations", {**request, "action": "unlink"})
-
-            print("Starting a flash sale…", flush=True)
-            with flash_sale(redis, site, instance, admin):
+            with shop_in(site, redis):
                 print(f"\nKeywatch is at {site.url}/\n")
                 for role, password in passwords.items():
                     print(f"  {role:<9} {password}")

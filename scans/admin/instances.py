@@ -2,7 +2,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db.models import Count, OuterRef, Prefetch, Q, QuerySet, Subquery
+from django.db.models import OuterRef, Prefetch, Q, QuerySet, Subquery, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.html import format_html
@@ -10,17 +10,18 @@ from django.utils.html import format_html
 from keywatch import keynames
 from keywatch.access.models import Role
 from keywatch.access.permissions import holds, holds_anywhere, user_of, visible
+from keywatch.jobs.queue import enqueue
 from keywatch.pages import SeenValuesFilter, TeamAdmin, posted, route
 from keywatch.refusals import Refusal
 from keywatch.servers import acl
 from keywatch.servers.capabilities import PROBES
 from keywatch.templatetags.keywatch import ago, pill, size
-from scans import health, workflow
+from scans import health, jobs, workflow
 from scans.admin.fleet import FleetPages
 from scans.fleet import registration
 from scans.fleet.instance_form import LARGEST_DB
 from scans.fleet.settings_form import LIMIT_FIELDS, SCHEDULE_FIELDS, THRESHOLD_FIELDS, LimitsForm
-from scans.models import Finding, Instance, Scan, ThresholdRule
+from scans.models import Finding, FindingGroup, Instance, Scan, ThresholdRule
 from scans.monitoring.pages import MonitoringPages
 from scans.snapshots.pages import SnapshotPages
 from scans.watching.pages import HotPages
@@ -70,14 +71,14 @@ class InstanceAdmin(HotPages, MonitoringPages, SnapshotPages, FleetPages, TeamAd
     when_empty = "No server is registered yet. An admin adds one by its URL, or imports a fleet from CSV."
     inlines = [RulesInline]
     fieldsets = [
-        (None, {"fields": ["name", "url", "team", "environment", "allow_remediation"]}),
+        (None, {"fields": ["name", "url", "team", "environment", "allow_remediation", "mask_key_names"]}),
         ("Address and login", {"fields": ["host", "port", "db", "username", "password", "scan_credential"]}),
         _folded(
             "TLS", "use_tls", "verify_tls", "ca_certificate", description="A client certificate goes in a credential."
         ),
         _folded("Login for remediation", "remediation_username", "remediation_password", "remediation_credential"),
         _folded("Sentinel", "sentinel_service", "sentinel_username", "sentinel_password", "sentinel_credential"),
-        _folded("Advanced", "address_map", "forget_logins"),
+        _folded("Advanced", "network_zone", "address_map", "forget_logins"),
         _folded("Schedule", *SCHEDULE_FIELDS, description="Empty fields follow the environment."),
         _folded("Thresholds", *THRESHOLD_FIELDS, description="Empty fields follow the environment."),
     ]
@@ -164,7 +165,7 @@ class InstanceAdmin(HotPages, MonitoringPages, SnapshotPages, FleetPages, TeamAd
             tab="overview",
             scans=instance.scans.defer("report")[:8],
             findings=findings.defer("key")[:10],
-            finding_count=findings.count(),
+            finding_count=instance.finding_groups.aggregate(total=Sum("open_count", default=0))["total"],
             thresholds=thresholds,
             rules=[(keynames.show(glob), limits) for glob, limits in thresholds.rules],
             settings={name: instance.setting(name) for name in SCHEDULE_FIELDS},
@@ -189,7 +190,10 @@ class InstanceAdmin(HotPages, MonitoringPages, SnapshotPages, FleetPages, TeamAd
 
     @route("<int:pk>/check/", Role.DBA, post_only=True)
     def check_connection(self, request: HttpRequest, instance: Instance) -> HttpResponse:
-        if health.check(instance):
+        if instance.network_zone:
+            enqueue(jobs.CHECK, instance.pk)
+            messages.info(request, f"A worker of the zone {instance.network_zone} will test the connection.")
+        elif health.check(instance):
             messages.success(request, "The connection works.")
         return redirect("admin:scans_instance_connection", instance.pk)
 
@@ -206,13 +210,13 @@ def with_figures(instances: QuerySet[Instance]) -> QuerySet[Instance]:
     """Adds what the list shows, in a fixed number of queries."""
     whole = Scan.objects.filter(Q(match="", db=None), instance=OuterRef("pk"), complete=True)
     whole = whole.order_by(Scan.AS_OF.desc(), "-pk")
-    findings = Finding.objects.filter(instance=OuterRef("pk"), state=Finding.State.OPEN).order_by().values("instance")
+    findings = FindingGroup.objects.filter(instance=OuterRef("pk")).order_by().values("instance")
     return (
         instances.select_related("environment", "team")
         .annotate(
             key_count=Subquery(whole.values("keys_scanned")[:1]),
             key_bytes=Subquery(whole.values("bytes")[:1]),
-            open_findings=Subquery(findings.annotate(count=Count("pk")).values("count")),
+            open_findings=Subquery(findings.annotate(total=Sum("open_count")).values("total")),
         )
         .prefetch_related(Prefetch("scans", Scan.objects.defer("report")[:1], to_attr="latest_scans"))
     )
