@@ -35,7 +35,7 @@ class Migration(migrations.Migration):
             name='Fingerprint',
             fields=[
                 ('name', models.CharField(max_length=40, primary_key=True, serialize=False)),
-                ('digests', models.JSONField()),
+                ('digest', models.CharField(max_length=64)),
             ],
         ),
         migrations.CreateModel(
