@@ -94,10 +94,9 @@ class Status:
                 )
                 yield Trouble(sentence, f"Set the clock of {row} to agree with the database's.", False, row.zone)
         setups = {row.name: row.setup for row in self.live if row.setup}
-        sealing = {setup["seals_with"] for setup in setups.values()}
-        if lacking := [name for name, setup in setups.items() if sealing - set(setup["opens"])]:
-            fix = f"Give {', '.join(lacking)} every key in KEYWATCH_ENCRYPTION_KEYS."
-            yield Trouble("A worker lacks an encryption key that another one uses.", fix, False)
+        if len(keys := _by_value(setups, "keys")) > 1:
+            fix = f"Give them all the same ones before you rotate. Now: {'; '.join(keys)}."
+            yield Trouble("The workers have different encryption keys.", fix, False)
         if len(places := _by_value(setups, "backups")) > 1:
             sentence = "The workers keep backups in different places, so an undo may not find its backup."
             yield Trouble(sentence, f"Give them all one KEYWATCH_BACKUP_URL. Now: {'; '.join(places)}.", False)

@@ -14,12 +14,16 @@ NEWER = "The database was upgraded by a newer Keywatch (it has {}). Upgrade this
 
 def migrate() -> None:
     """Quick when there is nothing to do, and safe when two commands start together."""
-    with _taking_turns():
+    with taking_turns():
         missing, unknown = differences()
         if unknown:
             raise CommandError(NEWER.format(unknown[0]))
         if missing:
             call_command("migrate", verbosity=0, skip_checks=True)
+
+
+def exists() -> bool:
+    return bool(MigrationExecutor(connection).loader.applied_migrations)
 
 
 def differences() -> tuple[list[str], list[str]]:
@@ -40,7 +44,8 @@ def _connect() -> None:
 
 
 @contextmanager
-def _taking_turns() -> Iterator[None]:
+def taking_turns() -> Iterator[None]:
+    """With every other process that is starting, on any host."""
     if connection.vendor == "sqlite":
         with open(home.folder() / "migrate.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

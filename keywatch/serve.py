@@ -12,7 +12,7 @@ from typing import Any
 
 from keywatch.deployment import listening
 
-STOP_SECONDS = 3
+STOP_SECONDS = 4
 RESTART_SECONDS = 1
 # Scans keep a process's interpreter busy, so remedies have another.
 OTHER_CHILDREN = {"scan worker": "worker scans", "remedy worker": "worker remedies alerts", "scheduler": "beat"}

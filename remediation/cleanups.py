@@ -1,5 +1,7 @@
 """Saved clean-ups. They only file requests, in the name of whoever saved them."""
 
+from dataclasses import replace
+
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils import timezone
@@ -8,6 +10,9 @@ from keywatch import keynames
 from keywatch.access.models import Role
 from keywatch.access.permissions import require
 from keywatch.audit.trail import record
+from keywatch.jobs.lease import Lease
+from keywatch.jobs.models import Job
+from keywatch.jobs.queue import REMEDIES, JobKind, enqueue
 from keywatch.refusals import Refusal
 from remediation import filing
 from remediation.models import Cleanup, Remediation
@@ -48,19 +53,35 @@ def delete(user: User, cleanup: Cleanup) -> None:
 
 
 def file(user: User, cleanup: Cleanup) -> Remediation:
-    request = filing.submit(user, draft_of(cleanup, cleanup.instance, f"{cleanup.reason} (clean-up “{cleanup}”)"))
+    draft = draft_of(cleanup, cleanup.instance, f"{cleanup.reason} (clean-up “{cleanup}”)")
+    request = filing.submit(user, replace(draft, written_at=cleanup.created_at))
     Cleanup.objects.filter(pk=cleanup.pk).update(last_request=request, problem="")
     return request
 
 
+@transaction.atomic
 def file_due() -> None:
-    for cleanup in Cleanup.objects.filter(next_run_at__lte=timezone.now()):
+    """Of two workers that see one due, one moves its time on. Filing asks the server, so a job does that."""
+    for cleanup in Cleanup.objects.filter(next_run_at__lte=timezone.now()).select_related("instance__environment"):
         following = schedules.next_run(cleanup.schedule, cleanup.instance.zone, timezone.now())
-        row = Cleanup.objects.filter(pk=cleanup.pk)
-        # Of two workers that see it due, one moves the time on.
-        if row.filter(next_run_at=cleanup.next_run_at).update(next_run_at=following):
-            try:
-                file(cleanup.requested_by, cleanup)
-            except Refusal as refusal:
-                row.update(problem=str(refusal))
-                record(None, "cleanup.skipped", cleanup, f"The clean-up “{cleanup}” filed nothing. {refusal}")
+        if Cleanup.objects.filter(pk=cleanup.pk, next_run_at=cleanup.next_run_at).update(next_run_at=following):
+            enqueue(FILING, cleanup.pk, priority=-1)
+
+
+def _file_for_schedule(lease: Lease) -> None:
+    """If it runs twice, the second request is refused for asking the same as the first."""
+    for cleanup in Cleanup.objects.filter(pk=lease.job.subject_id):
+        try:
+            file(cleanup.requested_by, cleanup)
+        except Refusal as refusal:
+            with lease.held():
+                _skip(lease.job, str(refusal))
+
+
+def _skip(job: Job, sentence: str) -> None:
+    for cleanup in Cleanup.objects.filter(pk=job.subject_id):
+        Cleanup.objects.filter(pk=cleanup.pk).update(problem=sentence)
+        record(None, "cleanup.skipped", cleanup, f"The clean-up “{cleanup}” filed nothing. {sentence}")
+
+
+FILING = JobKind(f"{__name__}.FILING", REMEDIES, _file_for_schedule, _skip, "remediation.Cleanup.instance")

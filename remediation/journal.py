@@ -10,6 +10,7 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import F, QuerySet
 
+from keywatch import formats
 from keywatch.jobs.lease import Lease
 from remediation import vault
 from remediation.models import BackupPart, Remediation, contents
@@ -35,8 +36,7 @@ class DatabaseJournal:
 
     def checkpoint(self) -> State:
         state: State = self.row.values_list("checkpoint", flat=True).first() or {}
-        if state.setdefault("format", CHECKPOINT_FORMAT) != CHECKPOINT_FORMAT:
-            raise Failure("This request was started by a newer Keywatch.")
+        formats.require(state.setdefault("format", CHECKPOINT_FORMAT), CHECKPOINT_FORMAT, "This request's checkpoint")
         return state
 
     @contextmanager

@@ -1,5 +1,6 @@
 """The one runner of every remedy. A message only rings the bell: what may run is read from the database."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +8,8 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from keywatch import units
+from keywatch import clock, units
+from keywatch.formats import NewerFormat
 from keywatch.jobs.lease import Lease
 from keywatch.jobs.models import Job
 from keywatch.jobs.queue import REMEDIES, JobKind
@@ -16,6 +18,7 @@ from keywatch.servers.pacing import PACES, Work
 from remediation import aftermath, authority, cooling, reach, workflow
 from remediation.actions.base import Rest
 from remediation.journal import DatabaseJournal, Superseded
+from remediation.leftovers import UNTIDY
 from remediation.models import Remediation, State, contents
 from remediation.steps.halts import Failure, Interrupted, NotNow
 from remediation.steps.outcomes import Outcome
@@ -23,6 +26,8 @@ from remediation.steps.run import Run
 from remediation.transitions import change, close, locked, send_back, wind_down
 
 HOLD_SECONDS = 5
+# Longer than a failover or a restart takes.
+LONGEST_ABSENCE_SECONDS = 120
 AT_WORK = (State.APPROVED, State.RUNNING)
 
 
@@ -36,6 +41,9 @@ def run_slice(lease: Lease) -> float | None:
         return Slice(request, lease).run()
     except Superseded:
         return 0
+    except NewerFormat as refusal:
+        Remediation.objects.filter(pk=request.pk, state__in=AT_WORK).update(status=f"Paused: {refusal}")
+        raise
 
 
 def give_up(job: Job, sentence: str) -> None:
@@ -60,6 +68,8 @@ class Slice:
 
     def run(self) -> float | None:
         request = self.request
+        # Nothing at all is done about a request that a newer Keywatch began.
+        self.journal.checkpoint()
         try:
             if authority.has_moved(request):
                 self._end(authority.ADDRESS_CHANGED, State.FAILED)
@@ -75,6 +85,8 @@ class Slice:
         except Interrupted:
             return 0
         except NotNow as delay:
+            if request.ending:
+                return self._wait_or_leave(delay)
             self.journal.row.filter(state__in=AT_WORK).update(status=str(delay))
             return delay.seconds
         except Failure as failure:
@@ -99,6 +111,8 @@ class Slice:
         # A write that the last worker sent may still be on its way. After this long the server refuses it.
         time.sleep(request.fence_seconds)
         with reach.link_to(request) as link:
+            with journal.lease.knocking():
+                link.topology  # noqa: B018
             run = Run(link, journal, journal.checkpoint(), reach.scope_of(request), PACES[self.remedy.pace])
             run.work = Work.GROW if request.undoing_from and self.remedy.backs_up else Work.FREE
             try:
@@ -198,10 +212,30 @@ class Slice:
                 sentence = self.remedy.wind_down(run, undoing=bool(run.state.get("undo")))
                 self._check(run)
                 # If it is approved again, it starts from the top of the list, and passes over what is settled.
+                run.state.pop(UNTIDY, None)
                 self.journal.save({**run.state, "page": 0}, None)
         except Failure as failure:
             sentence = "" if str(failure) == self.request.ending_cause else str(failure)
         return self._end(sentence, self.request.ending)
+
+    def _wait_or_leave(self, delay: NotNow) -> float | None:
+        """A server may never return. The request then ends without it, and its checkpoint waits for that day."""
+        request, lease, now = self.request, self.journal.lease, clock.now().timestamp()
+        if lease.job.checkpoint.get("ending_cause") != request.ending_cause:
+            lease.save({"ending_cause": request.ending_cause, "away_since": now})
+        if (left := lease.job.checkpoint["away_since"] + LONGEST_ABSENCE_SECONDS - now) > 0:
+            status = f"{delay} If that lasts another {units.duration(math.ceil(left))}, this ends without the server."
+            self.journal.row.filter(state__in=AT_WORK).update(status=status)
+            return delay.seconds
+        where = f" Data may be in {request.tombstone}." * bool(request.tombstone)
+        cause = f"It could not be wound down: {str(delay).removeprefix('Paused: ')}"
+        with locked(request), self.journal.writing():
+            # Neither a new approval nor a finished undo can be claimed for it.
+            is_untrue = request.ending == State.PENDING or (request.ending == State.UNDONE and not request.finished_at)
+            state = State.FAILED if is_untrue else request.ending
+            self._end(f"{cause}{where} That is done when the server is back.", state)
+            self.journal.row.update(checkpoint={**request.checkpoint, UNTIDY: True})
+        return None
 
     def _end(self, sentence: str, state: str) -> None:
         request = self.request

@@ -1,5 +1,5 @@
 from keywatch.celery import every
-from remediation import cleanups, upkeep
+from remediation import cleanups, leftovers, upkeep
 
 
 @every(5)
@@ -15,5 +15,5 @@ def void_stale_requests() -> None:
 
 @every(60)
 def tidy() -> None:
-    upkeep.forget_vanished_tombstones()
+    leftovers.request_looks()
     upkeep.delete_old_backups()

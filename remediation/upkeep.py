@@ -1,16 +1,16 @@
-"""Chores that keep requests, backups and tombstones true to the clock and the servers."""
+"""Chores that keep requests and backups true to the clock."""
 
 from contextlib import suppress
 
 from django.utils import timezone
 
-from keywatch import keynames, units
+from keywatch import units
+from keywatch.encryption import keys
 from keywatch.refusals import Conflict
-from remediation import authority, reach, vault, workflow
+from remediation import vault, workflow
+from remediation.leftovers import UNTIDY
 from remediation.models import Remediation, State
 from remediation.models.remediation import OPEN
-from remediation.steps import tombstones
-from remediation.steps.halts import Failure, NotNow
 from remediation.transitions import change, locked, wind_down
 
 
@@ -27,8 +27,10 @@ def lift_finished_remedies() -> None:
 
 def delete_old_backups() -> None:
     """Undo is closed first and the rows go last, so a crash in between only leaves work for the next time."""
-    ended = Remediation.objects.exclude(state__in=OPEN)
-    for request in ended.filter(backup_until__lte=timezone.now()):
+    ended = Remediation.objects.exclude(state__in=OPEN).exclude(checkpoint__has_key=UNTIDY)
+    run_out = ended.filter(backup_until__lte=timezone.now())
+    # A backup does not run out while its key is missing, since nobody could have used it.
+    for request in run_out.exclude(parts__key_id__in=keys.missing()) if run_out.exists() else ():
         with locked(request):
             if not request.is_open and request.backup_until:
                 sentence = f"Deleted the backup ({units.size(request.backup_bytes)}): its retention period is over."
@@ -37,19 +39,3 @@ def delete_old_backups() -> None:
         vault.delete_all(request.pk)
         request.parts.all().delete()
         ended.filter(pk=request.pk, backup_until=None).update(swept=True, backup_bytes=0)
-
-
-def forget_vanished_tombstones() -> None:
-    for request in Remediation.objects.exclude(state__in=OPEN).exclude(tombstone=""):
-        if authority.has_moved(request):
-            continue
-        name = keynames.parse(request.tombstone)
-        with suppress(NotNow, Failure), reach.link_to(request) as link:
-            if not tombstones.exists(link.node_of(name), name):
-                _forget(request, request.tombstone)
-
-
-def _forget(request: Remediation, tombstone: str) -> None:
-    with locked(request):
-        if not request.is_open and request.tombstone == tombstone:
-            change(request, None, "tombstone_gone", f"{tombstone} no longer exists.", tombstone="")

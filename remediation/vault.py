@@ -16,7 +16,8 @@ from django.core.files.base import ContentFile
 from django.core.files.storage import FileSystemStorage, default_storage
 
 from keywatch import units
-from keywatch.keyring import CannotDecrypt
+from keywatch.keyring import CannotDecrypt, key_id_of
+from keywatch.refusals import Refusal
 from remediation.models import BackupPart
 from remediation.steps.halts import Failure
 
@@ -40,7 +41,11 @@ def check_room(byte_count: int) -> None:
 def write(request: int, page: int, index: int, data: bytes) -> BackupPart:
     """The row is not saved yet. Names are random, so a worker that lost its lease cannot overwrite a file."""
     name = f"{_folder(request)}/{secrets.token_hex(12)}.kwb"
-    content = HEADER + settings.KEYWATCH_KEYRING.seal(zstandard.compress(data, 1), name.encode())
+    try:
+        sealed = settings.KEYWATCH_KEYRING.seal(zstandard.compress(data, 1), name.encode())
+    except CannotDecrypt as error:
+        raise Failure(str(error)) from None
+    content = HEADER + sealed
     check_room(len(content))
     try:
         default_storage.save(name, ContentFile(content))
@@ -50,7 +55,7 @@ def write(request: int, page: int, index: int, data: bytes) -> BackupPart:
         delete([name])
         raise Failure(f"The backup could not be written: {getattr(error, 'strerror', None) or error}.") from error
     part = BackupPart(remediation_id=request, page=page, index=index, file=name, size=len(content))
-    part.checksum, part.key_id = hashlib.sha256(content).hexdigest(), settings.KEYWATCH_KEYRING.key_id
+    part.checksum, part.key_id = hashlib.sha256(content).hexdigest(), key_id_of(sealed)
     return part
 
 
@@ -82,6 +87,17 @@ def delete_all(request: int) -> None:
         for name in default_storage.listdir(_folder(request))[1]:
             default_storage.delete(f"{_folder(request)}/{name}")
         default_storage.delete(_folder(request))
+
+
+def last_request() -> int:
+    """The highest number that has a folder."""
+    try:
+        folders = default_storage.listdir("")[0]
+    except FileNotFoundError:
+        return 0
+    except Exception as error:
+        raise Refusal(f"The storage for backups cannot be listed: {error}.") from error
+    return max((int(number) for name in folders if (number := name.removeprefix("request-")).isdecimal()), default=0)
 
 
 def _folder(request: int) -> str:

@@ -2,13 +2,13 @@ from django.db import models
 
 
 class Fingerprint(models.Model):
-    """What the deployment's secrets look like. No secret can be worked out from it."""
+    """What one of the deployment's secrets looks like. The secret cannot be worked out from it."""
 
-    # A restore checks the keys by itself, and sessions do not outlive it.
+    # Sessions do not outlive a restore, so the secret key need not either.
     is_transient = True
 
     name = models.CharField(max_length=40, primary_key=True)
-    digests = models.JSONField()
+    digest = models.CharField(max_length=64)
 
     def __str__(self) -> str:
         return self.name

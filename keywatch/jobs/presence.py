@@ -38,6 +38,8 @@ def arrival(duties: Sequence[str], setup: dict[str, Any]) -> Presence:
 
 def sign(worker: Presence) -> None:
     worker.seen_at, worker.skew_seconds = clock.now(), clock.skew_seconds()
+    # Keys that come from a file change without a restart.
+    worker.setup["keys"] = ", ".join(sorted(settings.KEYWATCH_KEYRING.key_ids)) or "none"
     _store([worker])
 
 
@@ -56,5 +58,5 @@ def forget_the_long_gone() -> None:
 
 
 def _store(rows: list[Presence]) -> None:
-    changing = ["seen_at", "skew_seconds"]
+    changing = ["seen_at", "skew_seconds", "setup"]
     Presence.objects.bulk_create(rows, update_conflicts=True, unique_fields=["name"], update_fields=changing)

@@ -17,7 +17,7 @@ from django.utils import timezone
 from keywatch import formats
 from keywatch.jobs.lease import Lease
 from keywatch.jobs.models import Job
-from keywatch.jobs.queue import SCANS, JobKind, enqueue
+from keywatch.jobs.queue import POLLS, JobKind, enqueue
 from keywatch.keyring import CannotDecrypt
 from keywatch.servers.connection import Connection
 from keywatch.servers.errors import ServerError
@@ -31,6 +31,7 @@ from scans.live.server_audit_memory import check_headroom
 from scans.live.server_audit_monitor import Monitors, check_monitors, find_monitors
 from scans.models import Instance, WatchedNode
 from scans.monitoring import outcomes, samples, slow_commands
+from scans.watching import triggers
 
 logger = logging.getLogger(__name__)
 
@@ -86,6 +87,8 @@ def _run(lease: Lease) -> None:
     for instance, answer in _answers(polled):
         with lease.held():
             _store(instance, answer)
+    if lease.job.subject_id == FLEET:
+        triggers.start_where_load_jumped(polled)
 
 
 def _answers(instances: list[Instance]) -> Iterator[tuple[Instance, Answer]]:
@@ -191,4 +194,4 @@ def _give_up(job: Job, sentence: str) -> None:
     logger.error("The poll was given up until its next minute. %s", sentence)
 
 
-POLL = JobKind("scans.monitoring.poll.POLL", SCANS, _run, _give_up, "scans.Instance.pk")
+POLL = JobKind("scans.monitoring.poll.POLL", POLLS, _run, _give_up, "scans.Instance.pk")

@@ -9,7 +9,7 @@ from django.utils import timezone
 from keywatch import keynames
 from keywatch.jobs.lease import Lease
 from keywatch.jobs.models import Job
-from keywatch.jobs.queue import SCANS, JobKind
+from keywatch.jobs.queue import WATCHES, JobKind
 from keywatch.keyring import CannotDecrypt
 from keywatch.servers.errors import ServerError
 from scans import findings
@@ -126,4 +126,4 @@ def _give_up(job: Job, sentence: str) -> None:
     _end(job.subject_id, Watch.State.FAILED, status=sentence)
 
 
-WATCH = JobKind("scans.watching.job.WATCH", SCANS, _run, _give_up, "scans.Watch.instance")
+WATCH = JobKind("scans.watching.job.WATCH", WATCHES, _run, _give_up, "scans.Watch.instance")

@@ -9,10 +9,9 @@ from scans.watching import triggers
 WATCHES_KEPT, READINGS_KEPT, REPORTS_KEPT = timedelta(days=14), timedelta(days=90), timedelta(hours=1)
 
 
-@every(20)
+@every(5)
 def start_watches() -> None:
     triggers.start_scheduled()
-    triggers.start_where_load_jumped()
 
 
 @every(600)

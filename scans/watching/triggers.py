@@ -6,7 +6,7 @@ from datetime import timedelta
 from statistics import median
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from keywatch import keynames, units
@@ -20,6 +20,7 @@ BASELINE = timedelta(minutes=16)
 # The sample that shows a jump covers the minute before it.
 FRESH = timedelta(seconds=90)
 LEAST_SAMPLES = 3
+MOST_NEW_PER_TICK, MOST_STARTS_PER_TICK = 500, 40
 # A figure has jumped when it has doubled, and has also grown by this much.
 JUMPS: dict[str, tuple[float, Callable[[float], str]]] = {
     "ops": (1000, lambda ops: f"{ops:,.0f} calls a second"),
@@ -28,20 +29,27 @@ JUMPS: dict[str, tuple[float, Callable[[float], str]]] = {
 }
 
 
+@transaction.atomic
 def start_scheduled() -> None:
-    for instance in Instance.objects.filter(hot_settings=None):
-        next_watch_at = HotSettings(instance=instance).next_scheduled()
-        HotSettings.objects.get_or_create(instance=instance, defaults={"next_watch_at": next_watch_at})
-    for settings in HotSettings.objects.filter(next_watch_at__lte=timezone.now()).select_related("instance"):
-        with transaction.atomic():
-            unclaimed = HotSettings.objects.filter(pk=settings.pk, next_watch_at=settings.next_watch_at)
-            if unclaimed.update(next_watch_at=settings.next_scheduled()) and not settings.instance.quiet_until():
-                workflow.start(settings.instance, "It was scheduled.")
+    new = [HotSettings(instance=instance) for instance in _with_environment(hot_settings=None)[:MOST_NEW_PER_TICK]]
+    for settings in new:
+        settings.next_watch_at = settings.next_scheduled()
+    HotSettings.objects.bulk_create(new, ignore_conflicts=True)
+    due = _with_environment(hot_settings__next_watch_at__lte=timezone.now()).select_related("hot_settings")
+    for instance in due.order_by("hot_settings__next_watch_at", "pk")[:MOST_STARTS_PER_TICK]:
+        settings = instance.hot_settings
+        unclaimed = HotSettings.objects.filter(pk=settings.pk, next_watch_at=settings.next_watch_at)
+        if unclaimed.update(next_watch_at=settings.next_scheduled()) and not instance.quiet_until():
+            workflow.start(instance, "It was scheduled.")
 
 
-def start_where_load_jumped() -> None:
+def _with_environment(**filters: object) -> QuerySet[Instance]:
+    return Instance.objects.filter(**filters).select_related("environment").order_by("pk")
+
+
+def start_where_load_jumped(polled: list[Instance]) -> None:
     now, by_node = timezone.now(), defaultdict(list)
-    samples = LoadSample.objects.filter(at__gte=now - BASELINE).order_by("at")
+    samples = LoadSample.objects.filter(node__instance__in=polled, at__gte=now - BASELINE).order_by("at")
     for sample in samples.values("node__instance", "node__address", "at", *JUMPS):
         by_node[sample["node__instance"], sample["node__address"]].append(sample)
     for (instance_id, address), (*earlier, latest) in by_node.items():

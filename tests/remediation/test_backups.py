@@ -7,7 +7,7 @@ from django.core.files.storage import default_storage
 from keywatch.keyring import Keyring
 from keywatch.refusals import Conflict, Refusal
 from lab.values import contents, fill
-from remediation import upkeep, vault, workflow
+from remediation import leftovers, upkeep, vault, workflow
 from remediation.models import Remediation
 from tests.remediation.desk import in_hours
 
@@ -100,11 +100,12 @@ def test_a_tombstone_is_shown_until_it_is_gone(desk, redis, monkeypatch, browse)
     request = desk.request("gradual_delete", "cart", backup=False)
     desk.when(monkeypatch, "Emptying", lambda: workflow.cancel(desk.cast.requester, request))
     desk.approve(request)
-    upkeep.forget_vanished_tombstones()
+    leftovers.request_looks()
+    desk.work(request)
     viewer = browse(desk.cast.viewer)
     assert b"left a tombstone" in viewer.get("/admin/remediation/remediation/").content
     assert request.leftover.encode() in viewer.get(request.get_absolute_url()).content
 
     desk.fix("unlink", request.leftover)
-    upkeep.forget_vanished_tombstones()
+    leftovers.request_looks()
     assert (desk.work(request).leftover, redis.keys()) == ("", [])

@@ -2,6 +2,7 @@ import pytest
 
 from keywatch.access.accounts import add_user
 from keywatch.access.models import Role
+from keywatch.jobs import queue, worker
 from keywatch.refusals import Forbidden, Refusal
 from remediation import cleanups, filing, standing, workflow
 from remediation.models import Cleanup, Remediation, StandingApproval
@@ -96,6 +97,7 @@ def test_a_saved_cleanup_files_a_fresh_request_each_time_it_is_due(desk, redis):
         Cleanup.objects.update(next_run_at=in_hours(-1))
         cleanups.file_due()
         cleanups.file_due()
+        worker.run_next(queue.REMEDIES)
         return desk.work(Remediation.objects.first()), Cleanup.objects.get().problem
 
     cleanups.save(desk.cast.requester, desk.draft("unlink", pattern="tmp:*"), "Temporary keys", "daily")

@@ -11,8 +11,10 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: Any) -> None:
         parser.add_argument("--url", default="", help="the address at which the pages are served")
-        parser.add_argument("--new-secrets", action="store_true", help="make this host's secrets the deployment's")
+        parser.add_argument(
+            "--new-secret-key", action="store_true", help="make this host's secret key the deployment's"
+        )
 
-    def handle(self, *, url: str, new_secrets: bool, **options: Any) -> None:
-        startup.prepare(new_secrets=new_secrets)
+    def handle(self, *, url: str, new_secret_key: bool, **options: Any) -> None:
+        startup.prepare(new_secret_key=new_secret_key)
         self.stdout.write(startup.invitation(url), ending="")

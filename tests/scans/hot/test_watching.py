@@ -200,7 +200,7 @@ def test_a_jump_in_load_starts_one_watch(server, register, loads, starts):
     for minutes, ops in enumerate(reversed(loads)):
         LoadSample.objects.create(node=node, at=timezone.now() - timedelta(minutes=minutes), ops=ops)
     for _ in range(2):
-        triggers.start_where_load_jumped()
+        triggers.start_where_load_jumped([instance])
         Watch.objects.update(state="succeeded")
     cause = "10.0.0.7:6379 jumped from 1,000 calls a second to 9,000 calls a second."
     assert [watch.cause for watch in instance.watches.all()] == [cause] * starts

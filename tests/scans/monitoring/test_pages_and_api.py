@@ -26,7 +26,6 @@ def shop(start, watch):
 
 
 def test_beat_polls_each_minute(shop, work):
-    app.loader.import_default_modules()
     assert chores.known()["scans.monitoring.tasks.poll_fleet"].seconds == 60
     chores.known()["scans.monitoring.tasks.poll_fleet"].run()
     work()

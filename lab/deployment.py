@@ -1,0 +1,90 @@
+"""Keywatch as production runs it: each part a process with a home of its own, as if on a host of its own."""
+
+import os
+import signal
+import subprocess
+from contextlib import closing, suppress
+from typing import Any
+
+import psycopg
+
+from lab.processes import wait_for
+from lab.site import KEYWATCH, ApiError, Site
+
+SECRETS = {"KEYWATCH_SECRET_KEY": "lab-secret-" * 5, "KEYWATCH_ENCRYPTION_KEYS": "lab-encryption-key-" * 3}
+
+
+class Part:
+    """One process, with its children. It can be killed, frozen and started again like one of the lab's servers."""
+
+    def __init__(self, site: Site, command: list[str], variables: dict[str, str]) -> None:
+        self._site, self._command, self._variables = site, command, variables
+        self.start()
+
+    def start(self) -> None:
+        with self._site.log.open("a") as log:
+            self.process = subprocess.Popen(
+                self._command,
+                env=self._variables,
+                cwd=self._site.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+        self.process.wait()
+
+    def freeze(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, number: int) -> None:
+        if self.process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, number)
+
+
+class Deployment(Site):
+    """It starts with the web server alone. `add("worker", "scans")` starts another part."""
+
+    def __init__(self, database_url: str, redis_url: str, **variables: str) -> None:
+        self.database_url, self.parts = database_url, list[Part]()
+        try:
+            super().__init__(KEYWATCH_DATABASE_URL=database_url, KEYWATCH_REDIS_URL=redis_url, **SECRETS | variables)
+        except BaseException:
+            self.stop()
+            raise
+
+    def start(self) -> None:
+        self.web = self.add("web", "--port", str(self.port))
+        self.process = self.web.process
+        wait_for(self._is_up, 120, "keywatch web")
+
+    def stop(self) -> None:
+        for part in self.parts:
+            part.kill()
+
+    def add(self, *arguments: str, command: tuple[str, ...] = KEYWATCH, **variables: str) -> Part:
+        home = {"KEYWATCH_HOME": str(self.folder / f"home-{len(self.parts)}")}
+        self.parts.append(Part(self, [*command, *arguments], self.variables | home | variables))
+        return self.parts[-1]
+
+    def health(self) -> str:
+        """What /healthz says, whatever its status."""
+        try:
+            return self.get("/healthz").decode()
+        except ApiError as error:
+            return str(error)
+
+    def wait_for_health(self, words: str = '{"ok": true}') -> None:
+        wait_for(lambda: words in self.health(), 90, f"/healthz to say {words}", 0.2)
+
+    def sql(self, query: str, *values: Any) -> list[tuple[Any, ...]]:
+        with closing(psycopg.connect(self.database_url, autocommit=True)) as database:
+            cursor = database.execute(query, values or None)
+            return cursor.fetchall() if cursor.description else []
