@@ -99,6 +99,7 @@ class Migration(migrations.Migration):
                 ('value', models.BigIntegerField(default=0)),
                 ('limit', models.BigIntegerField(default=0)),
                 ('unit', models.CharField(blank=True, max_length=20)),
+                ('measure', models.CharField(blank=True, max_length=10)),
                 ('crosses_at', models.DateTimeField(null=True)),
                 ('rank', models.FloatField(null=True)),
                 ('instance', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='scans.instance')),
