@@ -1,4 +1,6 @@
 import django.db.models.deletion
+import django.utils.timezone
+import uuid
 from django.db import migrations, models
 
 
@@ -81,6 +83,41 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name='Bookmark',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('instance_id', models.BigIntegerField()),
+                ('is_hot', models.BooleanField(default=False)),
+                ('through', models.DateTimeField()),
+            ],
+            options={
+                'constraints': [models.UniqueConstraint(fields=('instance_id', 'is_hot'), name='one_bookmark')],
+            },
+        ),
+        migrations.CreateModel(
+            name='Destination',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('name', models.CharField(max_length=100)),
+                ('channel', models.CharField(max_length=20)),
+                ('sealed', models.BinaryField()),
+                ('hint', models.TextField()),
+                ('topics', models.JSONField(default=list)),
+                ('least_severity', models.PositiveSmallIntegerField(choices=[(1, 'Low'), (2, 'Medium'), (3, 'High'), (4, 'Critical')], default=2)),
+                ('enabled', models.BooleanField(default=True)),
+                ('listening_since', models.DateTimeField(default=django.utils.timezone.now)),
+                ('next_digest_at', models.DateTimeField(null=True)),
+                ('tried_at', models.DateTimeField(null=True)),
+                ('problem', models.TextField(blank=True)),
+                ('team', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.CASCADE, related_name='destinations', to='keywatch.team')),
+            ],
+            options={
+                'verbose_name': 'alert destination',
+                'verbose_name_plural': 'alerts',
+                'ordering': ['name', 'id'],
+            },
+        ),
+        migrations.CreateModel(
             name='SearchIndex',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -90,6 +127,45 @@ class Migration(migrations.Migration):
                 ('size', models.PositiveIntegerField(default=0)),
                 ('instance', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='scans.instance')),
             ],
+        ),
+        migrations.CreateModel(
+            name='Told',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('topic', models.CharField(max_length=20)),
+                ('subject_id', models.BigIntegerField()),
+                ('version', models.CharField(blank=True, max_length=100)),
+                ('level', models.PositiveSmallIntegerField(default=0)),
+                ('over_at', models.DateTimeField(null=True)),
+            ],
+            options={
+                'constraints': [models.UniqueConstraint(fields=('topic', 'subject_id'), name='told_once')],
+            },
+        ),
+        migrations.CreateModel(
+            name='Delivery',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('message_id', models.UUIDField(default=uuid.uuid4)),
+                ('topic', models.CharField(choices=[('findings', 'New or worse findings'), ('memory', 'Memory running out'), ('scans', 'Failed or overdue scans'), ('approvals', 'Approvals wanted'), ('results', 'Remediation results'), ('digest', 'Weekly digest'), ('test', 'Test')], max_length=20)),
+                ('severity', models.PositiveSmallIntegerField(choices=[(1, 'Low'), (2, 'Medium'), (3, 'High'), (4, 'Critical')])),
+                ('subject', models.TextField()),
+                ('format', models.PositiveSmallIntegerField(default=1)),
+                ('events', models.JSONField(default=list)),
+                ('event_count', models.PositiveIntegerField(default=0)),
+                ('state', models.CharField(choices=[('waiting', 'Waiting'), ('sent', 'Sent'), ('failed', 'Failed')], default='waiting', max_length=20)),
+                ('attempts', models.PositiveSmallIntegerField(default=0)),
+                ('problem', models.TextField(blank=True)),
+                ('created_at', models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                ('next_attempt_at', models.DateTimeField(null=True)),
+                ('finished_at', models.DateTimeField(null=True)),
+                ('destination', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='deliveries', to='console.destination')),
+            ],
+            options={
+                'verbose_name_plural': 'delivery log',
+                'ordering': ['-id'],
+                'indexes': [models.Index(fields=['destination', '-id'], name='console_del_destina_cb6516_idx')],
+            },
         ),
         migrations.CreateModel(
             name='KeyForecast',
