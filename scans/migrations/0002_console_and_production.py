@@ -57,6 +57,10 @@ class Migration(migrations.Migration):
                 'ordering': ['-severity', '-bytes', 'id'],
             },
         ),
+        migrations.RemoveIndex(
+            model_name='finding',
+            name='scans_findi_state_830920_idx',
+        ),
         migrations.AddField(
             model_name='credential',
             name='hosts',
@@ -154,12 +158,37 @@ class Migration(migrations.Migration):
         ),
         migrations.AlterField(
             model_name='finding',
+            name='instance',
+            field=models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='findings', to='scans.instance'),
+        ),
+        migrations.AlterField(
+            model_name='finding',
             name='state',
             field=models.CharField(choices=[('open', 'Open'), ('resolved', 'Resolved'), ('near', 'Nearing a threshold')], default='open', max_length=20),
         ),
         migrations.AddIndex(
             model_name='finding',
-            index=models.Index(fields=['state', '-raised_at'], name='findings_by_raising'),
+            index=models.Index(fields=['state', '-severity', '-bytes', 'id', 'instance', 'kind', 'triage', 'type', 'assignee', 'ttl_ms', 'raised_at', 'pattern'], name='findings_worst_first'),
+        ),
+        migrations.AddIndex(
+            model_name='finding',
+            index=models.Index(fields=['state', '-bytes', 'id', 'instance', 'kind', 'triage', 'severity', 'type', 'assignee', 'ttl_ms', 'raised_at', 'pattern'], name='findings_largest_first'),
+        ),
+        migrations.AddIndex(
+            model_name='finding',
+            index=models.Index(fields=['state', '-raised_at', 'id', 'instance', 'kind', 'triage', 'severity', 'type', 'assignee', 'ttl_ms', 'bytes', 'pattern'], name='findings_newest_first'),
+        ),
+        migrations.AddIndex(
+            model_name='finding',
+            index=models.Index(fields=['instance', 'raised_at'], name='findings_by_raising'),
+        ),
+        migrations.AddIndex(
+            model_name='finding',
+            index=models.Index(fields=['key_digest'], name='findings_by_name'),
+        ),
+        migrations.AddIndex(
+            model_name='finding',
+            index=models.Index(condition=models.Q(('assignee__isnull', False)), fields=['assignee', 'instance', 'kind', 'pattern', 'state'], name='findings_assigned'),
         ),
         migrations.AddIndex(
             model_name='finding',
