@@ -1,28 +1,42 @@
 """The REST API's frame. Each app adds its calls as `router` in a module named `api`."""
 
+import math
 from typing import Any, TypeVar
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db.models import Model, QuerySet
+from django.forms import BaseForm
 from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.module_loading import import_string
-from ninja import NinjaAPI
+from ninja import NinjaAPI, Schema
+from ninja.errors import AuthenticationError, Throttled
 from ninja.security import HttpBearer
 
-from keywatch.access.accounts import user_with_token
+from keywatch.access import tokens
+from keywatch.access.models import Scope
 from keywatch.access.permissions import user_of, visible
-from keywatch.refusals import Refusal
+from keywatch.rate_limit import CallsPerMinute
+from keywatch.refusals import Forbidden, Refusal
 
 M = TypeVar("M", bound=Model)
+F = TypeVar("F", bound=BaseForm)
 
 
 class TokenAuth(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Any:
-        user = user_with_token(token)
-        if user:
-            request.user = user
-        return user
+        found = tokens.find_token(token)
+        if found is None:
+            return None
+        if found.scope == Scope.METRICS or (found.scope == Scope.READ and request.method != "GET"):
+            raise Forbidden(f"This token has the scope {found.scope}, which does not allow this call.")
+        request.user = tokens.bearer_of(found)
+        return request.user
+
+
+class Strict(Schema):
+    # A misspelt field would otherwise be taken for one that was left out.
+    model_config = {"extra": "forbid"}
 
 
 api = NinjaAPI(
@@ -30,6 +44,7 @@ api = NinjaAPI(
     version="1",
     description="Send `Authorization: Bearer TOKEN`. Lists take `limit` and `offset`.",
     auth=TokenAuth(),
+    throttle=CallsPerMinute(),
     urls_namespace="api",
     renderer=import_string(settings.KEYWATCH_API_RENDERER)(),
 )
@@ -43,6 +58,28 @@ def find(request: HttpRequest, rows: QuerySet[M], pk: int) -> M:
     # The renderer masks key names by whose rows a reply is about.
     vars(request).setdefault("found_rows", []).append(row)
     return row
+
+
+def valid(form: F) -> F:
+    if not form.is_valid():
+        problems = [(name, " ".join(map(str, errors))) for name, errors in form.errors.items()]
+        raise Refusal(" ".join(f"{name}: {text}" if name in form.fields else text for name, text in problems))
+    return form
+
+
+@api.exception_handler(AuthenticationError)
+def _unknown_caller(request: HttpRequest, error: Any) -> HttpResponse:
+    response = api.create_response(request, {"detail": "The token is missing, wrong, expired or revoked."}, status=401)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+@api.exception_handler(Throttled)
+def _too_frequent(request: HttpRequest, error: Any) -> HttpResponse:
+    seconds = math.ceil(error.wait)
+    response = api.create_response(request, {"detail": f"Too many calls. Try again in {seconds} s."}, status=429)
+    response.headers["Retry-After"] = str(seconds)
+    return response
 
 
 @api.exception_handler(Refusal)

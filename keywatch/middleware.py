@@ -1,20 +1,62 @@
+from base64 import b64encode
 from collections.abc import Callable
+from hashlib import sha256
 
-from django.http import HttpRequest, HttpResponse
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.urls import is_valid_path
 
-# Plotly styles its charts inline, and draws them into data: and blob: images for download.
-POLICY = (
-    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
-    "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
-)
+from keywatch import proxies, units
+from keywatch.access.models import Role
+from keywatch.access.permissions import holds_anywhere, user_of
+
+# Plotly adds an empty style element and fills it through the CSSOM, which the policy does not govern.
+_EMPTY_STYLE = f"'sha256-{b64encode(sha256().digest()).decode()}'"
+HEADERS = {
+    "Content-Security-Policy": (
+        f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY_STYLE}; img-src 'self' data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
 
 View = Callable[[HttpRequest], HttpResponse]
 
 
+def distrust_forwarded_headers(get_response: View) -> View:
+    def drop(request: HttpRequest) -> HttpResponse:
+        if not proxies.comes_through_proxy(request):
+            request.META.pop("HTTP_X_FORWARDED_PROTO", None)
+        return get_response(request)
+
+    return drop
+
+
 def content_security_policy(get_response: View) -> View:
-    def add_header(request: HttpRequest) -> HttpResponse:
+    def add_headers(request: HttpRequest) -> HttpResponse:
         response = get_response(request)
-        response.headers["Content-Security-Policy"] = POLICY
+        for name, value in HEADERS.items():
+            response.headers.setdefault(name, value)
         return response
 
-    return add_header
+    return add_headers
+
+
+def request_size_limit(get_response: View) -> View:
+    """Django's own limit leaves files out, so without this anyone could fill the disk through the login form."""
+
+    def refuse_large(request: HttpRequest) -> HttpResponse:
+        length, most = request.META.get("CONTENT_LENGTH") or "0", settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        if not str(length).isdecimal() or int(length) <= most or _may_upload(request):
+            return get_response(request)
+        return JsonResponse({"detail": f"A request may be {units.size(most)} at most."}, status=413)
+
+    return refuse_large
+
+
+def _may_upload(request: HttpRequest) -> bool:
+    """The API checks token and role before it reads a file. For a page, the CSRF check reads it first."""
+    match = is_valid_path(request.path_info)
+    if not match or match.view_name not in settings.KEYWATCH_UPLOAD_VIEWS:
+        return False
+    return match.namespace == "api" or holds_anywhere(user_of(request), Role.DBA)

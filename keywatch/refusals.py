@@ -13,3 +13,7 @@ class Conflict(Refusal):
     """The thing is no longer in a state that allows the change."""
 
     status = 409
+
+
+class TooFrequent(Refusal):
+    status = 429

@@ -6,19 +6,26 @@ from django.utils.module_loading import import_string, module_has_submodule
 from django.views.generic import RedirectView
 
 from keywatch import health
-from keywatch.access import first_admin
+from keywatch.access import first_admin, login
+from keywatch.access.openid import flow
 from keywatch.api import api
 
 for app in reversed(list(apps.get_app_configs())):
     if not app.name.startswith(("keywatch", "django")) and module_has_submodule(app.module, "api"):
         api.add_router("", f"{app.name}.api.router")
-
+api.add_router("", "keywatch.access.api.router")
+api.add_router("", "keywatch.audit.api.router")
 
 urlpatterns = [
     path("healthz", health.page),
     path("metrics", import_string(settings.KEYWATCH_METRICS_PAGE)),
     path("api/v1/", api.urls),
     path("setup/<str:token>/", first_admin.page, name="first-admin"),
+    path("openid/start/", flow.start, name="openid-start"),
+    path("openid/callback/", flow.callback, name="openid-callback"),
+    # These two stand in front of Django's own, which neither throttle nor audit.
+    path("admin/login/", login.Login.as_view()),
+    path("admin/password_change/", admin.site.admin_view(login.change_password)),
     path("admin/", admin.site.urls),
     re_path("^$", RedirectView.as_view(pattern_name="admin:index")),
 ]

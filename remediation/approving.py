@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from django.contrib.auth.models import User
 
-from keywatch import units
+from keywatch import clock, units
 from remediation import authority
 from remediation.models import Policy, Remediation, StandingApproval, State
 from remediation.transitions import note, wake
@@ -12,9 +12,8 @@ from remediation.transitions import note, wake
 
 def add_approval(request: Remediation, user: User, standing: StandingApproval | None = None) -> None:
     """Call it with the request locked, once the user's right to approve it is settled."""
-    approval = request.approvals.create(
-        user=user, revision=request.revision, plan_digest=request.plan_digest, bytes=request.bytes, standing=standing
-    )
+    plan = {"revision": request.revision, "plan_digest": request.plan_digest, "bytes": request.bytes}
+    approval = request.approvals.create(user=user, standing=standing, at=clock.now(), **plan)
     is_own, missing = user.pk == request.requested_by_id, authority.missing_approvals(request)
     how = " in advance, by a standing approval" if standing else " as its own requester (self-approval)" * is_own
     sentence = f"Approved “{request}”{how}." + f" It needs {units.count(missing, 'more approval')}." * bool(missing)

@@ -1,14 +1,18 @@
 """Whether a request may run, and whether it may run now. The worker asks this of the database before every slice."""
 
 from datetime import datetime
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.utils import timezone
 
 from keywatch import units
 from keywatch.access.models import Role
 from keywatch.access.permissions import holds
+from keywatch.access.ties import Hands
+from remediation import safeguards
 from remediation.models import Approval, Policy, Remediation, Stop, contents
 
 ADDRESS_CHANGED = "The instance's address has changed since this was planned."
@@ -30,6 +34,8 @@ def fault_in(approval: Approval, request: Remediation) -> str:
     lapsed = ("revoked",) if request.started_at else ("revoked", "expired")
     if approval.standing and approval.standing.state in lapsed:
         return f"{approval.standing} is {approval.standing.state}."
+    if approval.standing and not request.started_at and safeguards.has_changed_since(approval.standing, request):
+        return f"{approval.standing} was given before the policy was loosened or the instance moved."
     return ""
 
 
@@ -37,19 +43,44 @@ def approvals_of(request: Remediation) -> list[Approval]:
     return list(request.approvals.filter(revision=request.revision).select_related("user", "standing"))
 
 
+class Count(NamedTuple):
+    # The requester, then each approver who counts.
+    people: list[Hands]
+    missing: int
+    faults: list[str]
+
+
+def count(request: Remediation) -> Count:
+    people, faults = [safeguards.requester(request)], []
+    for approval in approvals_of(request):
+        given_at = approval.standing.created_at if approval.standing else approval.at
+        hands = safeguards.hands_of(approval.user_id, request, given_at)
+        if fault := fault_in(approval, request) or objection(request, approval.user, hands, people):
+            faults.append(fault)
+        else:
+            people.append(hands)
+    return Count(people, max(safeguards.rules(request, people).approvers - len(people[1:]), 0), faults)
+
+
+def objection(request: Remediation, user: User, hands: Hands, others: list[Hands]) -> str:
+    return "" if settings.KEYWATCH_ALLOW_SELF_APPROVAL else safeguards.objection(request, user, hands, others)
+
+
+def objection_to_approver(request: Remediation, user: User, given_at: datetime | None = None) -> str:
+    """Why one more approval, by this user, would not count."""
+    return objection(request, user, safeguards.hands_of(user.pk, request, given_at), count(request).people)
+
+
 def missing_approvals(request: Remediation) -> int:
-    valid = sum(not fault_in(approval, request) for approval in approvals_of(request))
-    return max(Policy.of(request.instance).approvers - valid, 0)
+    return count(request).missing
 
 
 def lapse(request: Remediation) -> str:
     """Why an approved request is no longer approved, or ""."""
     if contents.list_digest(request) != request.list_digest:
         return "The list of keys is not the one that was approved."
-    if not (missing := missing_approvals(request)):
-        return ""
-    faults = [fault_in(approval, request) for approval in approvals_of(request)]
-    return next(filter(None, faults), f"It lacks {units.count(missing, 'approval')}.")
+    _, missing, faults = count(request)
+    return next(iter(faults), f"It lacks {units.count(missing, 'approval')}.") if missing else ""
 
 
 def first_start(request: Remediation) -> datetime:

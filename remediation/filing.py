@@ -13,12 +13,12 @@ from keywatch import clock, keynames, units
 from keywatch.access.models import Role
 from keywatch.access.permissions import require
 from keywatch.refusals import Conflict, Forbidden, Refusal
-from remediation import claims, planner, reach, standing
+from keywatch.remarks import checked_text
+from remediation import claims, planner, reach, safeguards, standing
 from remediation.actions import catalogue
 from remediation.actions.base import Action
 from remediation.models import KeyPage, NamedKey, Policy, Remediation, State, contents
 from remediation.models.policy import matcher
-from remediation.remarks import checked_text
 from remediation.steps.criteria import Criteria
 from remediation.steps.halts import Failure, NotNow
 from remediation.transitions import locked, note, pending_until, wake
@@ -84,7 +84,7 @@ def from_draft(user: User, draft: Draft) -> Remediation:
     if draft.run_at and not timezone.now() - timedelta(minutes=1) < draft.run_at < timezone.now() + FURTHEST_RUN_AT:
         raise Refusal(f"The run-at time must lie within the next {FURTHEST_RUN_AT.days} days.")
     _check_selection(draft, remedy)
-    return Remediation(
+    request = Remediation(
         instance=instance,
         address_digest=instance.address_digest,
         db=db if remedy.takes_keys else instance.db or 0,
@@ -98,6 +98,15 @@ def from_draft(user: User, draft: Draft) -> Remediation:
         run_at=draft.run_at,
         written_at=draft.written_at or clock.now(),
     )
+    is_protected = matcher(safeguards.protected(request))
+    for name in filter(is_protected, draft.keys) if is_protected else ():
+        is_still = matcher(Policy.of(instance).protected)
+        if is_still and is_still(name):
+            raise Forbidden(f"The policy of {instance.environment} protects {keynames.show(name, 80)}.")
+        raise Forbidden(
+            f"You lifted the protection of {keynames.show(name, 80)} yourself, so it binds you for a day more."
+        )
+    return request
 
 
 def parse_remedy(name: str, params: dict[str, Any]) -> Action:
@@ -128,9 +137,6 @@ def _check_selection(draft: Draft, remedy: Action) -> None:
     if len(draft.keys) > MOST_NAMED_KEYS or sum(map(len, draft.keys)) > MOST_NAME_BYTES:
         limit = f"{MOST_NAMED_KEYS:,} keys, and {units.size(MOST_NAME_BYTES)} of names"
         raise Refusal(f"A request names at most {limit}. Use a pattern for more.")
-    is_protected = matcher(Policy.of(draft.instance).protected)
-    for name in filter(is_protected, draft.keys) if is_protected else ():
-        raise Forbidden(f"The policy of {draft.instance.environment} protects {keynames.show(name, 80)}.")
 
 
 def _planned(request: Remediation) -> Remediation:

@@ -1,6 +1,8 @@
 """Change an environment's policy. Environments are shared by all teams, so only site admins may."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 from django import forms
 from django.contrib.auth.models import User
@@ -12,10 +14,20 @@ from keywatch.fields import parsed
 from keywatch.refusals import Forbidden, Refusal
 from remediation.models import Policy
 from remediation.models.policy import DAYS
+from remediation.safeguards import POLICY_CHANGED
 from scans import schedules
 from scans.models import Environment
 
 _FULL_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+# Given a field's old and new value, whether the change could let through what was held back.
+_LOOSENS: dict[str, Callable[[Any, Any], bool]] = {
+    "approvers": lambda old, new: new < old,
+    "backup_days": lambda old, new: new < old,
+    "protected": lambda old, new: not _lines(old) <= _lines(new),
+    "window_hours": lambda old, new: bool(old),
+    "window_days": lambda old, new: bool(old),
+    "standing_ignores_window": lambda old, new: new,
+}
 
 
 def parse_days(text: str) -> str:
@@ -65,10 +77,22 @@ def save(user: User, form: PolicyForm) -> Policy:
         raise Refusal(" ".join(f"{name}: {' '.join(map(str, errors))}" for name, errors in form.errors.items()))
     policy: Policy = form.save()
     changes = {name: [form.initial[name], form.cleaned_data[name]] for name in form.changed_data}
-    record(
-        user, "policy.changed", policy, f"Changed the policy of {policy}: {', '.join(changes) or 'nothing'}.", **changes
-    )
+    words = "; ".join(_describe(form, name, *change) for name, change in changes.items()) or "nothing"
+    loosened = any(_LOOSENS[name](*change) for name, change in changes.items() if name in _LOOSENS)
+    sentence = f"{'Loosened' if loosened else 'Changed'} the policy of {policy}: {words}."
+    record(user, POLICY_CHANGED, policy, sentence, environment=policy.environment_id, loosened=loosened, **changes)
     return policy
+
+
+def _describe(form: PolicyForm, name: str, old: Any, new: Any) -> str:
+    if name != "protected":
+        return f"{str(form[name].label).lower()} from {old if old != '' else 'any'} to {new if new != '' else 'any'}"
+    sides = {"no longer protects": _lines(old) - _lines(new), "protects": _lines(new) - _lines(old)}
+    return "; ".join(f"{verb} {', '.join(sorted(lines))}" for verb, lines in sides.items() if lines) or "nothing"
+
+
+def _lines(text: str) -> set[str]:
+    return set(filter(None, map(str.strip, text.splitlines())))
 
 
 def every_policy() -> QuerySet[Policy]:

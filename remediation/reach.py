@@ -12,7 +12,8 @@ from keywatch.keyring import CannotDecrypt
 from keywatch.own_broker import refuse_own_broker
 from keywatch.refusals import Refusal
 from keywatch.servers.errors import Refused, ServerError, Unreachable
-from remediation.models import Policy, Remediation
+from remediation import safeguards
+from remediation.models import Remediation
 from remediation.models.policy import matcher
 from remediation.steps.evidence import Spans
 from remediation.steps.halts import Failure, NotNow
@@ -53,7 +54,7 @@ def link_to(request: Remediation) -> Iterator[Link]:
 
 def scope_of(request: Remediation) -> Scope:
     shown = request.shown_keys if request.keys else []
-    is_protected = matcher(Policy.of(request.instance).protected)
+    is_protected = matcher(safeguards.protected(request))
     return Scope(request.pk, request.key_count, shown, request.criteria, is_protected, own_reads(request))
 
 

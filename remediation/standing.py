@@ -7,16 +7,17 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils import timezone
 
-from keywatch import units
+from keywatch import clock, units
 from keywatch.access.models import Role
 from keywatch.access.permissions import holds, require
 from keywatch.audit.trail import record
 from keywatch.refusals import Conflict, Refusal
+from keywatch.remarks import checked_text
+from remediation import authority, safeguards
 from remediation.actions import catalogue
 from remediation.approving import add_approval
 from remediation.models import Remediation, StandingApproval, State, contents
 from remediation.models.policy import matcher
-from remediation.remarks import checked_text
 from scans.models import Instance
 
 LONGEST = timedelta(days=90)
@@ -50,7 +51,8 @@ def grant(
         raise Refusal(f"A standing approval needs a size above zero, and lasts at most {LONGEST.days} days.")
     standing = StandingApproval(team=instances[0].team, granted_by=user, reason=reason, patterns=lines)
     standing.actions, standing.max_bytes = sorted(set(actions)), max_bytes
-    standing.expires_at = timezone.now() + timedelta(seconds=seconds)
+    standing.created_at = clock.now()
+    standing.expires_at = standing.created_at + timedelta(seconds=seconds)
     standing.address_digests = [instance.address_digest for instance in instances]
     standing.save()
     standing.instances.set(instances)
@@ -91,5 +93,7 @@ def _covers(standing: StandingApproval, request: Remediation) -> bool:
         and request.address_digest in standing.address_digests
         and standing.used_bytes + request.bytes <= standing.max_bytes
         and holds(standing.granted_by, Role.APPROVER, request)
+        and not safeguards.has_changed_since(standing, request)
+        and not authority.objection_to_approver(request, standing.granted_by, standing.created_at)
         and all(all(map(matches, page.names)) for page in contents.read_pages(request))
     )

@@ -9,11 +9,11 @@ from keywatch import keynames
 from keywatch.access.models import Role
 from keywatch.access.permissions import require, visible
 from keywatch.refusals import Conflict, Forbidden, Refusal
-from remediation import authority, claims
+from keywatch.remarks import checked_text
+from remediation import authority, claims, safeguards
 from remediation.approving import add_approval
 from remediation.models import Approval, Policy, Remediation, State
 from remediation.models.remediation import OPEN
-from remediation.remarks import checked_text
 from remediation.transitions import change, close, locked, note, send_back, wake, wind_down
 
 
@@ -43,6 +43,8 @@ def approve(user: User, request: Remediation, *, plan: str = "", typed_name: str
             raise Refusal(f"To approve, type the instance's name: {request.instance}.")
         if request.approvals.filter(revision=request.revision, user=user).exists():
             raise Conflict("You have already approved this. It needs another approver.")
+        if objection := authority.objection_to_approver(request, user):
+            raise Forbidden(objection)
         add_approval(request, user)
 
 
@@ -162,6 +164,9 @@ def _require_second_person(user: User, request: Remediation, verb: str) -> None:
     require(user, Role.APPROVER, request, f"{verb} a request")
     if user.pk == request.requested_by_id and not settings.KEYWATCH_ALLOW_SELF_APPROVAL:
         raise Forbidden(f"Nobody can {verb} their own request.")
+    hands = safeguards.hands_of(user.pk, request)
+    if objection := authority.objection(request, user, hands, [safeguards.requester(request)]):
+        raise Forbidden(objection)
 
 
 def _refuse_undo(request: Remediation) -> None:

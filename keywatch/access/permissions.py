@@ -4,7 +4,8 @@ A model that belongs to a team names the way there in `team_path`, such as "inst
 A site admin (Django's superuser) holds every role in every team.
 """
 
-from typing import Any, TypeVar, cast
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar, cast
 
 from django.contrib.auth.models import User
 from django.db.models import Model, QuerySet
@@ -16,6 +17,31 @@ from keywatch.refusals import Forbidden
 M = TypeVar("M", bound=Model)
 
 
+class Limit(NamedTuple):
+    """How much of its user's rights a token has."""
+
+    role: Role = Role.ADMIN
+    team_id: int | None = None
+    until: datetime | None = None
+    # Whether its user is a site admin, and so holds `role` in every team.
+    in_every_team: bool = False
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.role < Role.ADMIN or self.team_id is not None
+
+
+def narrow(user: User, limit: Limit) -> User:
+    """For one request. Never save the result."""
+    vars(user)["limit"] = limit._replace(in_every_team=user.is_superuser)
+    user.is_superuser &= not limit.is_narrow
+    return user
+
+
+def limit_of(user: User) -> Limit:
+    return getattr(user, "limit", Limit())
+
+
 def user_of(request: HttpRequest) -> User:
     """For views behind a login or a token."""
     return cast(User, request.user)
@@ -23,9 +49,12 @@ def user_of(request: HttpRequest) -> User:
 
 def visible(user: User, rows: QuerySet[M], role: Role = Role.VIEWER) -> QuerySet[M]:
     """The rows of the teams in which the user holds the role."""
-    if not user.is_active:
+    limit = limit_of(user)
+    if not user.is_active or role > limit.role:
         return rows.none()
-    if user.is_superuser:
+    if limit.team_id:
+        rows = rows.filter(**{cast(Any, rows.model).team_path: limit.team_id})
+    if user.is_superuser or limit.in_every_team:
         return rows
     teams = Membership.objects.filter(user=user, role__gte=role).values("team")
     return rows.filter(**{f"{cast(Any, rows.model).team_path}__in": teams})
@@ -40,6 +69,12 @@ def holds_anywhere(user: User, role: Role) -> bool:
     return user.is_active and (user.is_superuser or visible(user, Team.objects.all(), role).exists())
 
 
+def require_site_admin(user: User, doing: str) -> None:
+    if not user.is_superuser:
+        raise Forbidden(f"Only a site admin can {doing}.")
+
+
 def require(user: User, role: Role, row: Model, doing: str) -> None:
     if not holds(user, role, row):
-        raise Forbidden(f"To {doing} you need the {role.label} role in its team.")
+        scope = ", and a token whose scope includes that" * limit_of(user).is_narrow
+        raise Forbidden(f"To {doing} you need the {role.label} role in its team{scope}.")

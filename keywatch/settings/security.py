@@ -1,6 +1,8 @@
 """Secrets, logins, and what browsers are told."""
 
+import re
 from collections.abc import Callable
+from datetime import timedelta
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 
 from keywatch import home
+from keywatch.access.openid.groups import parse_grants
 from keywatch.encryption.host_keyring import HostKeyring
 from keywatch.servers.password_sources import parse_sources
 
@@ -37,9 +40,38 @@ KEYWATCH_TRUSTED_PROXIES = _parsed(
     "::1",
 )
 KEYWATCH_ALLOW_SELF_APPROVAL = env.bool("KEYWATCH_ALLOW_SELF_APPROVAL", False)
+KEYWATCH_API_CALLS_PER_MINUTE = env.int("KEYWATCH_API_CALLS_PER_MINUTE", 6000)
+# Room for the 4 MiB of names that a request for a remedy may hold, in Base64.
+DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 1024**2
+KEYWATCH_UPLOAD_VIEWS = ["api:upload_snapshot", "admin:scans_instance_upload_snapshot"]
 
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("KEYWATCH_ALLOWED_HOSTS", default=[])]
-CSRF_TRUSTED_ORIGINS = [f"https://{host}" for host in env.list("KEYWATCH_ALLOWED_HOSTS", default=[])]
+_hosts = _parsed("KEYWATCH_ALLOWED_HOSTS", list)
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_hosts]
+CSRF_TRUSTED_ORIGINS = [f"https://{host}" for host in _hosts]
+# A Keywatch that has a name is reached over a network.
+_https = env.bool("KEYWATCH_HTTPS", bool(set(_hosts) - set(ALLOWED_HOSTS[:3])))
+SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _https
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = _https
+SECURE_HSTS_SECONDS = 365 * 86400 if _https else 0
+# Probes and Prometheus call each process directly.
+SECURE_REDIRECT_EXEMPT = ["^healthz$", "^metrics$"]
+# The first middleware drops this header unless a trusted proxy sent it.
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+SESSION_COOKIE_AGE = int(env.float("KEYWATCH_SESSION_HOURS", 12) * 3600)
+
+KEYWATCH_OIDC_ISSUER = env.str("KEYWATCH_OIDC_ISSUER", "").strip()
+KEYWATCH_OIDC_CLIENT_ID = env.str("KEYWATCH_OIDC_CLIENT_ID", "")
+KEYWATCH_OIDC_CLIENT_SECRET = env.str("KEYWATCH_OIDC_CLIENT_SECRET", "")
+KEYWATCH_OIDC_SCOPES = env.str("KEYWATCH_OIDC_SCOPES", "openid profile email")
+KEYWATCH_OIDC_GROUPS_CLAIM = env.str("KEYWATCH_OIDC_GROUPS_CLAIM", "groups")
+KEYWATCH_OIDC_GROUPS = _parsed("KEYWATCH_OIDC_GROUPS", parse_grants)
+KEYWATCH_OIDC_SESSION = timedelta(hours=env.float("KEYWATCH_OIDC_SESSION_HOURS", 4))
+KEYWATCH_OIDC_TOKEN_GRACE = timedelta(days=env.float("KEYWATCH_OIDC_TOKEN_DAYS", 7))
+if KEYWATCH_OIDC_ISSUER and not (KEYWATCH_OIDC_CLIENT_ID and KEYWATCH_OIDC_CLIENT_SECRET and KEYWATCH_OIDC_GROUPS):
+    raise ImproperlyConfigured("Single sign-on also needs KEYWATCH_OIDC_CLIENT_ID, _CLIENT_SECRET and _GROUPS.")
+if KEYWATCH_OIDC_ISSUER and not re.match(r"https://|http://(localhost|127\.0\.0\.1)([:/]|$)", KEYWATCH_OIDC_ISSUER):
+    raise ImproperlyConfigured("KEYWATCH_OIDC_ISSUER must start with https://.")
+
 LOGIN_URL = "admin:login"
 LOGIN_REDIRECT_URL = "admin:index"
 AUTH_PASSWORD_VALIDATORS = [

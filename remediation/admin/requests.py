@@ -15,7 +15,7 @@ from keywatch.access.permissions import holds, holds_anywhere, user_of, visible
 from keywatch.audit.trail import history
 from keywatch.pages import SeenValuesFilter, posted, route
 from keywatch.templatetags.keywatch import ago, pill, size
-from remediation import authority, explain, key_list, switch, workflow
+from remediation import authority, explain, key_list, safeguards, switch, workflow
 from remediation.admin.filing_pages import FilingPages
 from remediation.admin.forms import attempt
 from remediation.models import Policy, Remediation, State, Stop
@@ -118,6 +118,8 @@ class RemediationAdmin(FilingPages):
         is_approver, approvals = holds(user, Role.APPROVER, row), authority.approvals_of(row)
         is_second_person = is_approver and (user != row.requested_by or settings.KEYWATCH_ALLOW_SELF_APPROVAL)
         has_approved = any(approval.user == user for approval in approvals)
+        is_asked = is_second_person and row.state == State.PENDING and row.planned_at and not has_approved
+        objection = is_asked and authority.objection_to_approver(row, user)
         wanted = Outcome.__members__.get(request.GET.get("outcome", "").upper())
         context = {
             "row": row,
@@ -128,7 +130,9 @@ class RemediationAdmin(FilingPages):
             "wants_name": Policy.of(row.instance).wants_name(on_page=True),
             "is_dba": holds(user, Role.DBA, row),
             "is_approver": is_approver,
-            "may_approve": is_second_person and row.state == State.PENDING and row.planned_at and not has_approved,
+            "may_approve": is_asked,
+            "objection": objection,
+            "changes": safeguards.recent_changes(row) if is_approver or row.is_open else [],
             "may_cut_over": is_second_person and row.state == State.AWAITING_CUTOVER,
             "may_review": is_second_person and row.needs_review and not row.is_open,
             "outcomes": [

@@ -81,7 +81,7 @@ def test_import_previews_by_row_then_updates_without_duplicating(cast, browse, s
 def test_instances_are_edited_together_or_not_at_all(cast, browse, register, server):
     instances = [register(server, name, collection_length=10) for name in "ab"]
     staging = Environment.objects.create(name="staging")
-    shared = Credential.objects.create(team=Team.named(), name="fleet")
+    shared = Credential.objects.create(team=Team.named(), name="fleet", hosts="127.0.0.0/8")
     action = {"action": "edit_all", "index": 0, "_selected_action": [each.pk for each in instances], "apply": ""}
     changes = {
         "environment": staging.pk,
