@@ -103,9 +103,7 @@ def from_draft(user: User, draft: Draft) -> Remediation:
         is_still = matcher(Policy.of(instance).protected)
         if is_still and is_still(name):
             raise Forbidden(f"The policy of {instance.environment} protects {keynames.show(name, 80)}.")
-        raise Forbidden(
-            f"You lifted the protection of {keynames.show(name, 80)} yourself, so it binds you for a day more."
-        )
+        raise Forbidden(f"{keynames.show(name, 80)} was protected until your own change, which counts after a day.")
     return request
 
 

@@ -2,9 +2,10 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.auth import admin as auth_admin
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.forms import SetPasswordForm
-from django.contrib.auth.models import Group, User
+from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import Exists, Model, OuterRef, QuerySet
@@ -21,7 +22,7 @@ from keywatch.pages import SeenValuesFilter, TeamAdmin, posted, route
 from keywatch.refusals import Refusal
 from keywatch.templatetags.keywatch import ago, pill
 
-admin.site.unregister([User, Group])
+admin.site.unregister([auth_admin.User, auth_admin.Group])  # type: ignore[attr-defined]
 
 
 def _is_tied(user_field: str) -> Exists:

@@ -8,6 +8,7 @@ import numpy as np
 import zstandard
 from django.db import models
 
+from keywatch import formats
 from remediation.models.remediation import Remediation
 from remediation.steps import packing
 from remediation.steps.outcomes import Outcome
@@ -99,6 +100,5 @@ def read_pages(remediation: Remediation) -> Iterable[Page]:
 
 
 def _decompress(stored: bytes | memoryview) -> bytes:
-    if bytes(stored[:1]) != PAGE_FORMAT:
-        raise ValueError("This list of keys was written by a newer Keywatch.")
+    formats.require(bytes(stored[:1])[0], PAGE_FORMAT[0], "This list of keys")
     return zstandard.decompress(stored[1:])

@@ -43,9 +43,7 @@ def _provider(issuer: str) -> dict[str, Any]:
     response.raise_for_status()
     description: dict[str, Any] = response.json()
     if description.get("issuer") != issuer:
-        raise Refusal(
-            f"The identity provider calls itself {description.get('issuer')}. Set KEYWATCH_OIDC_ISSUER to that."
-        )
+        raise Refusal(f"The provider calls itself {description.get('issuer')}. Set KEYWATCH_OIDC_ISSUER to that.")
     return description
 
 
