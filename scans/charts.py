@@ -1,7 +1,7 @@
 """The figures of a scan's report and of a finding's history."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from django.urls import reverse
@@ -17,6 +17,15 @@ MOST_TILES = 120
 LONGEST_LABEL = 34
 
 
+class Tile(NamedTuple):
+    label: str
+    bytes: int
+    note: str
+    url: str = ""
+    # It stands for all that is too small to draw.
+    is_rest: bool = False
+
+
 def pattern_url(pattern: str, instance_id: int | None = None) -> str:
     """A pattern's page, in one instance or across the fleet."""
     scope = {"instance": instance_id} if instance_id else {}
@@ -26,7 +35,7 @@ def pattern_url(pattern: str, instance_id: int | None = None) -> str:
 def of_report(scan: Scan, biggest: Sequence[Observation]) -> dict[str, Figure | None]:
     instance, report = scan.instance, scan.report
     return {
-        "patterns": _patterns(instance, report["patterns"]),
+        "patterns": of_patterns(instance, report["patterns"]),
         "biggest": _biggest(biggest) if biggest else None,
         "sizes": _sizes(instance, report["sizes"]),
         "types": _types(instance, report["types"]) if report["types"] else None,
@@ -48,7 +57,7 @@ def of_history(history: Sequence[Observation]) -> Figure:
     return figure(line, height=220, yaxis={"rangemode": "tozero", "ticksuffix": f" {unit}"})
 
 
-def _short(name: str) -> str:
+def short_label(name: str) -> str:
     return text(name if len(name) <= LONGEST_LABEL else name[: LONGEST_LABEL - 1] + "…")
 
 
@@ -88,41 +97,46 @@ def _columns(values: list[Any], hints: list[str], links: list[str] | None = None
     return {"type": "bar", "y": values, "hovertext": hints, "hoverinfo": "text", "customdata": links, **more}
 
 
-def _patterns(instance: Instance, patterns: list[dict[str, Any]]) -> Figure:
-    rows, rest = patterns[:MOST_TILES], patterns[MOST_TILES:]
-    links = [instance.findings_url(pattern=row["pattern"]) for row in rows]
-    if rest:
-        totals = {name: sum(row[name] for row in rest) for name in ("keys", "bytes")}
-        rows, links = (
-            [*rows, {"pattern": f"{len(rest):,} smaller patterns", **totals}],
-            [*links, instance.findings_url()],
-        )
-    figures = [f"{units.size(row['bytes'])} · {units.count(row['keys'], 'key')}" for row in rows]
-    tiles = {
+def treemap(tiles: Sequence[Tile], height: int = 340) -> Figure:
+    trace = {
         "type": "treemap",
-        "ids": [str(place) for place in range(len(rows))],
-        "labels": [_short(row["pattern"]) for row in rows],
-        "parents": [""] * len(rows),
-        "values": [row["bytes"] for row in rows],
-        "text": [units.size(row["bytes"]) for row in rows],
-        "hovertext": [f"{text(row['pattern'])}<br>{said}" for row, said in zip(rows, figures, strict=True)],
+        "ids": [str(place) for place in range(len(tiles))],
+        "labels": [short_label(tile.label) for tile in tiles],
+        "parents": [""] * len(tiles),
+        "values": [tile.bytes for tile in tiles],
+        "text": [units.size(tile.bytes) for tile in tiles],
+        "hovertext": [f"{text(tile.label)}<br>{units.size(tile.bytes)} · {text(tile.note)}" for tile in tiles],
         "hoverinfo": "text",
-        "customdata": links,
+        "customdata": [tile.url for tile in tiles],
         "textfont": {"color": "#fff", "size": 12},
         "marker": {
-            "colors": [f"var(--series-{1 + place % 8})" for place in range(len(rows))],
+            "colors": [f"var(--series-{8 if tile.is_rest else 1 + place % 7})" for place, tile in enumerate(tiles)],
             "cornerradius": 4,
             "pad": dict.fromkeys("tlrb", 0),
             "line": {"color": "var(--card-bg)", "width": 2},
         },
         "pathbar": {"visible": False},
     }
-    return figure(tiles, height=340, margin=dict.fromkeys("tlrb", 0), uniformtext={"minsize": 9, "mode": "hide"})
+    return figure(trace, height=height, margin=dict.fromkeys("tlrb", 0), uniformtext={"minsize": 9, "mode": "hide"})
+
+
+def of_patterns(instance: Instance, patterns: Sequence[Mapping[str, Any]]) -> Figure:
+    """Largest first. Each has `pattern`, `bytes` and `keys`."""
+    rows, rest = patterns[:MOST_TILES], patterns[MOST_TILES:]
+    tiles = [
+        Tile(row["pattern"], row["bytes"], units.count(row["keys"], "key"), pattern_url(row["pattern"], instance.pk))
+        for row in rows
+    ]
+    if rest:
+        keys, size = (sum(row[name] for row in rest) for name in ("keys", "bytes"))
+        label = units.count(len(rest), "smaller pattern")
+        tiles.append(Tile(label, size, units.count(keys, "key"), instance.findings_url(), is_rest=True))
+    return treemap(tiles)
 
 
 def _biggest(biggest: Sequence[Observation]) -> Figure:
     return _bars(
-        [_short(seen.finding.label) for seen in biggest],
+        [short_label(seen.finding.label) for seen in biggest],
         [seen.bytes for seen in biggest],
         ["~" * seen.finding.estimated + units.size(seen.bytes) for seen in biggest],
         [seen.finding.get_absolute_url() for seen in biggest],
@@ -154,7 +168,7 @@ def _sizes(instance: Instance, sizes: list[dict[str, Any]]) -> Figure:
 def _types(instance: Instance, types: list[dict[str, Any]]) -> Figure:
     types = types[:MOST_BARS]
     return _bars(
-        [_short(row["type"]) for row in types],
+        [short_label(row["type"]) for row in types],
         [row["bytes"] for row in types],
         [units.size(row["bytes"]) for row in types],
         [instance.findings_url(type=row["type"]) for row in types],
@@ -173,7 +187,7 @@ def _ttls(instance: Instance, ttls: list[dict[str, Any]]) -> Figure:
 
 def _skew(skew: dict[str, Any]) -> dict[str, Figure | None]:
     nodes = skew["nodes"]
-    names, height = [_short(node["node"]) for node in nodes], 16 + 24 * max(len(nodes), 5)
+    names, height = [short_label(node["node"]) for node in nodes], 16 + 24 * max(len(nodes), 5)
 
     def per_node(measure: str, show: Any) -> Figure | None:
         values = [node[measure] for node in nodes]

@@ -1,3 +1,4 @@
+import console.alerts.models  # noqa: F401
 from console.models.names import Pattern, SearchIndex
 from console.models.outlook import KeyForecast, Outlook
 from console.models.trends import InstanceTrend, KeyTrend, NodeTrend, PatternTrend

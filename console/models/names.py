@@ -46,11 +46,12 @@ class SearchIndex(models.Model):
     team_path = "instance__team"
 
     instance = models.ForeignKey(Instance, models.CASCADE, related_name="+")
-    # The newest finding that existed when the instance's rows were written.
+    # Every finding up to this ID was in some row when this one was written.
     newest = models.BigIntegerField(db_index=True)
     # In lower case, each between two line breaks, in the order of `finding_ids`.
     names = models.TextField()
     finding_ids = models.JSONField()
+    size = models.PositiveIntegerField(default=0)
 
     def __str__(self) -> str:
         return f"Names in instance {self.instance_id}"

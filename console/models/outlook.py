@@ -95,6 +95,7 @@ class KeyForecast(models.Model):
     value = models.BigIntegerField(default=0)
     limit = models.BigIntegerField(default=0)
     unit = models.CharField(max_length=20, blank=True)
+    measure = models.CharField(max_length=10, blank=True)
     crosses_at = models.DateTimeField(null=True)
     # The soonest to cross come first, and then the closest. None for a key that is big already.
     rank = models.FloatField(null=True)

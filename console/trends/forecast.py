@@ -59,8 +59,15 @@ def steady_line(points: Sequence[Point], now: float, measure: Measure = "bytes")
     return None
 
 
+def recent_sizes(points: Sequence[Point]) -> list[float]:
+    """For a sparkline: one a day, or all while there are hardly any days."""
+    curve = comparable(points, points[-1].at, "bytes") if points else []
+    daily = list({at // DAY: value for at, value in curve}.values())
+    return daily if len(daily) > 2 else [value for _, value in curve]
+
+
 def comparable(points: Sequence[Point], now: float, measure: Measure) -> Curve:
-    """The recent history of one method, ending in its last value. Each step to another basis is cut out, time and all."""
+    """The recent history of one method, ending in its last value. A step to another basis is cut, time and all."""
     recent = [point for point in points if point.at >= now - STALE_DAYS * DAY]
     if measure == "amount":
         # Counts are exact by every method and version.
@@ -70,7 +77,7 @@ def comparable(points: Sequence[Point], now: float, measure: Measure) -> Curve:
         return []
     curve: Curve = [(recent[-1].at, getattr(recent[-1], measure))]
     for after, before in pairwise(reversed(recent)):
-        if after.basis == before.basis:
+        if after.basis == before.basis and after.at > before.at:
             at, value = curve[-1]
             curve.append((at - after.at + before.at, value - getattr(after, measure) + getattr(before, measure)))
     return curve[::-1]
@@ -85,15 +92,13 @@ def of_main_method(points: Sequence[Point]) -> list[Point]:
 def _steady_rate(window: Curve) -> float | None:
     if len(window) < LEAST_POINTS or window[-1][0] - window[0][0] < LEAST_DAYS * DAY:
         return None
+    if window[-1][1] <= window[0][1]:
+        return None
     rate, half = _slope(window), (len(window) + 1) // 2
-    if rate <= 0 or not all(rate / MOST_BEND <= _slope(part) <= rate * MOST_BEND for part in _halves(window, half)):
+    if not all(0 < rate / MOST_BEND <= _slope(part) <= rate * MOST_BEND for part in (window[:half], window[-half:])):
         return None
     misses = _spread([value - rate * (at - window[0][0]) for at, value in window])
     return rate if misses <= (1 - LEAST_FIT) * _spread([value for _, value in window]) else None
-
-
-def _halves(window: Curve, half: int) -> tuple[Curve, Curve]:
-    return window[:half], window[-half:]
 
 
 def _slope(curve: Curve) -> float:

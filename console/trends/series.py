@@ -11,7 +11,10 @@ from typing import NamedTuple
 
 import zstandard
 
-FORMAT = b"\x01"
+from keywatch import formats
+from scans.models import Scan
+
+FORMAT = 1
 HOUR, DAY = 3600, 86_400
 # Up to each age, one point stays for each span.
 TIERS = ((2 * DAY, HOUR), (90 * DAY, DAY), (365 * DAY, 7 * DAY), (float("inf"), 30 * DAY))
@@ -45,18 +48,23 @@ class Point(NamedTuple):
         return datetime.fromtimestamp(self.at, UTC)
 
 
+def basis_of(scan: Scan) -> Basis:
+    method = "file" if scan.from_files else "lengths" if scan.sized_by_lengths else "live"
+    return Basis(method, scan.server_version, scan.address_digest[:8])
+
+
 def pack(points: list[Point]) -> bytes:
     bases = {basis: place for place, basis in enumerate(dict.fromkeys(point.basis for point in points))}
     rows = [(*point[:3], bases[point.basis]) for point in points]
     columns = [[after - before for before, after in pairwise((0, *column))] for column in zip(*rows, strict=True)]
-    return FORMAT + zstandard.compress(json.dumps([list(bases), columns], separators=(",", ":")).encode(), 1)
+    text = json.dumps([list(bases), columns], separators=(",", ":"))
+    return bytes([FORMAT]) + zstandard.compress(text.encode(), 1)
 
 
 def unpack(stored: bytes | memoryview) -> list[Point]:
     if not stored:
         return []
-    if bytes(stored[:1]) != FORMAT:
-        raise ValueError("This trend was written by a newer Keywatch.")
+    formats.require(stored[0], FORMAT, "This trend")
     listed, columns = json.loads(zstandard.decompress(stored[1:]))
     bases = [Basis(*each) for each in listed]
     rows = zip(*map(accumulate, columns), strict=True)

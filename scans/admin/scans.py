@@ -1,9 +1,10 @@
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 
 from keywatch.access.models import Role
 from keywatch.access.permissions import user_of
@@ -22,6 +23,7 @@ class ScanAdmin(TeamAdmin):
     list_filter = ["state", ("instance", SeenValuesFilter)]
     list_select_related = ["instance", "requested_by"]
     search_fields = ["instance__name"]
+    actions = ["compare"]
     when_empty = "No scan has run yet. Open an instance and choose Scan now, or give it a schedule."
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
@@ -51,10 +53,18 @@ class ScanAdmin(TeamAdmin):
     def memory(self, scan: Scan) -> str:
         return size(scan.bytes)
 
+    @admin.action(description="Compare two scans")
+    def compare(self, request: HttpRequest, scans: QuerySet) -> HttpResponse | None:
+        chosen = list(scans.order_by(Scan.AS_OF.asc(), "pk").values_list("pk", flat=True)[:3])
+        if len(chosen) != 2:
+            messages.error(request, "Select exactly two scans to compare.")
+            return None
+        return redirect(f"{reverse('admin:console_instancetrend_compare')}?before={chosen[0]}&after={chosen[1]}")
+
     @route("<int:pk>/")
     def report(self, request: HttpRequest, scan: Scan) -> HttpResponse:
         patterns = scan.report.get("patterns", [])
-        seen = scan.observations.filter(finding__kind=Finding.Kind.BIG_KEY).select_related("finding")
+        seen = scan.observations.filter(finding__kind=Finding.Kind.BIG_KEY, near=False).select_related("finding")
         biggest = list(seen.defer("finding__key").order_by("-bytes")[: charts.MOST_BARS])
         return self.page(
             request,
@@ -64,7 +74,7 @@ class ScanAdmin(TeamAdmin):
             report=scan.report,
             progress=scan.progress,
             patterns=[
-                {**row, "url": scan.instance.findings_url(pattern=row["pattern"])}
+                {**row, "url": charts.pattern_url(row["pattern"], scan.instance_id)}
                 for row in patterns[:MOST_PATTERN_ROWS]
             ],
             charts=charts.of_report(scan, biggest) if patterns else {},

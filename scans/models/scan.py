@@ -23,6 +23,8 @@ class Scan(models.Model):
     UNFINISHED = (State.PENDING, State.RUNNING)
     # `as_of`, for queries.
     AS_OF = Coalesce("snapshot_at", "started_at")
+    # It saw every key of the instance, so its totals can be set beside another's.
+    WHOLE = models.Q(complete=True, match="", db=None, sample=False)
     team_path = "instance__team"
 
     instance = models.ForeignKey(Instance, models.CASCADE, related_name="scans")
@@ -38,8 +40,9 @@ class Scan(models.Model):
     snapshot_at = models.DateTimeField(null=True)
     # An edit to the instance mid-scan must not mix two servers in one report.
     address_digest = models.CharField(max_length=64)
-    # Of a live scan, as it began. Another version may size the same keys differently.
+    # Another version sizes the same keys differently, and so does an account that may not use MEMORY USAGE.
     server_version = models.CharField(max_length=40, blank=True, default="")
+    sized_by_lengths = models.BooleanField(default=False)
 
     created_at = models.DateTimeField("requested", default=timezone.now)
     started_at = models.DateTimeField(null=True)
@@ -95,6 +98,10 @@ class Scan(models.Model):
     def is_partial(self) -> bool:
         """It was asked to look at less than the whole instance."""
         return bool(self.match or self.sample or self.db is not None)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.complete and not self.is_partial
 
     @property
     def outcome(self) -> tuple[str, str]:

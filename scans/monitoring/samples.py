@@ -20,6 +20,7 @@ def add(node: WatchedNode, info: Info, at: float) -> None:
     before = load.Counters(**node.state["counters"]) if "counters" in node.state else None
     counters = load.Counters.read(info, at)
     node.state["counters"] = vars(counters)
+    node.state["policy"] = info.get("maxmemory_policy", "")
     figures = load.levels(info) | load.rates(before, counters)
     LoadSample.objects.create(node=node, at=datetime.fromtimestamp(at, UTC), **figures)
 

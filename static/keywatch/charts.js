@@ -35,6 +35,7 @@ function follow({ points: [point] }) {
 const charts = document.querySelectorAll(".chart");
 for (const element of charts) {
   element.figure = JSON.parse(element.querySelector("script").textContent);
+  element.style.height = `${element.figure.layout.height}px`;
   draw(element).then(() => {
     element.on("plotly_click", follow);
     element.on("plotly_treemapclick", follow);

@@ -1,0 +1,104 @@
+"""Why an instance needs attention, and how urgently."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from django.utils import timezone
+
+from console import wording
+from console.models import Outlook
+from keywatch import units
+from scans.analysis.cost import Severity
+from scans.models import Finding
+
+MOST_REASONS, LONGEST_PATTERN = 6, 60
+# From these on, a reason is medium, high and critical.
+MEMORY_SHARES, DAYS_LEFT = (0.8, 0.9, 0.97), (45, 14, 3)
+SOON_DAYS = 14
+_NOUNS = {
+    Finding.Kind.BIG_KEY: "big key",
+    Finding.Kind.HOT_KEY: "hot key",
+    Finding.Kind.PATTERN: "crowded pattern",
+}
+
+
+class Reason(NamedTuple):
+    level: int
+    # From 0 to 1: its place among reasons of the same level. An outage that is coming goes before a slow read.
+    weight: float
+    sentence: str
+
+
+class Item(NamedTuple):
+    """The findings of one kind and pattern that need attention."""
+
+    kind: str
+    pattern: str
+    severity: int
+    findings: int
+    bytes: int
+
+
+def rate(outlook: Outlook, reasons: list[Reason]) -> None:
+    """Each level has a quarter of the scale, so no number of small troubles outranks a worse one."""
+    reasons = sorted(reasons, reverse=True)
+    outlook.reasons = [reason.sentence for reason in reasons[:MOST_REASONS]]
+    outlook.level = outlook.risk = 0
+    if reasons:
+        worst, others = reasons[0], sum(reason.level for reason in reasons[1:])
+        outlook.level = worst.level
+        outlook.risk = 25 * (worst.level - 1) + 1 + round(17 * worst.weight + 7 * others / (others + 5))
+
+
+def of_memory(outlook: Outlook, *, has_finding: bool) -> Iterator[Reason]:
+    """Once a node's headroom is a finding, that speaks for it, and can be snoozed or accepted."""
+    if outlook.is_cache:
+        return
+    share = outlook.memory_share or 0
+    if not has_finding and (steps := sum(share >= step for step in MEMORY_SHARES)):
+        yield Reason(1 + steps, min(share, 1), f"{outlook.node} is at {share:.0%} of maxmemory.")
+    if outlook.full_at:
+        days = _days_until(outlook.full_at)
+        yield Reason(1 + sum(days <= step for step in DAYS_LEFT), 1 - min(days, 100) / 200, outlook.memory_forecast)
+
+
+def of_scanning(outlook: Outlook, unreachable: str) -> Iterator[Reason]:
+    if unreachable:
+        yield Reason(Severity.HIGH, 0.8, unreachable)
+    if outlook.scan_problem and not (unreachable and unreachable in outlook.scan_problem):
+        yield Reason(Severity.MEDIUM, 0.6, outlook.scan_problem)
+    elif outlook.bytes is None and not outlook.scan_problem:
+        yield Reason(Severity.LOW, 0.9, "No scan has seen all of it yet.")
+
+
+def of_findings(items: Sequence[Item]) -> Iterator[Reason]:
+    for kind, noun in _NOUNS.items():
+        if own := [item for item in items if item.kind == kind]:
+            yield _of_kind(noun, own)
+
+
+def of_server(severity: int, headline: str, *, is_headroom: bool) -> Reason:
+    return Reason(severity, 0.95 if is_headroom else 0.3, f"{headline.rstrip('.')}.")
+
+
+def of_nearing(count: int, first_at: datetime) -> Reason:
+    verb = "crosses a threshold" if count == 1 else "cross a threshold soon, the first"
+    return Reason(Severity.LOW, 0.7, f"{units.count(count, 'key')} {verb} {wording.roughly(first_at)}.")
+
+
+def _of_kind(noun: str, items: list[Item]) -> Reason:
+    worst = max(items, key=lambda item: (item.severity, item.bytes))
+    count, size = sum(item.findings for item in items), sum(item.bytes for item in items)
+    is_hot = worst.kind == Finding.Kind.HOT_KEY
+    pattern = worst.pattern if len(worst.pattern) <= LONGEST_PATTERN else worst.pattern[: LONGEST_PATTERN - 1] + "…"
+    level, held = Severity(worst.severity).name.lower(), "" if is_hot else f" ({units.size(size)})"
+    place = "" if not pattern else f": {pattern}" if worst.kind == Finding.Kind.PATTERN else f" in {pattern}"
+    how_bad = f"of {level} severity" if count == 1 else f"the worst of {level} severity"
+    # A hot key hurts now. Of the others, a gigabyte counts for more than a megabyte.
+    weight = 0.75 if is_hot else min(max(worst.bytes.bit_length() - 13, 0) / 30, 0.7)
+    return Reason(worst.severity, weight, f"{units.count(count, noun)}{held}, {how_bad}{place}.")
+
+
+def _days_until(moment: datetime) -> float:
+    return max((moment - timezone.now()).total_seconds() / 86_400, 0)

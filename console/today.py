@@ -1,0 +1,147 @@
+"""What needs a user today: the figures and short lists of the overview."""
+
+from datetime import timedelta
+from functools import cached_property, reduce
+from operator import or_
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.db.models import Count, Q, QuerySet, Sum
+from django.utils import timezone
+
+from console import listings
+from console.models import KeyForecast, Outlook, PatternTrend
+from keywatch import units
+from keywatch.access.permissions import visible
+from remediation.models import Remediation, State
+from remediation.workflow import waiting_for
+from scans.models import Finding, FindingGroup, Instance
+
+RANKED, LISTED, GROWING = 8, 5, 3
+NEW_FOR, RECENT = timedelta(hours=24), timedelta(days=30)
+_BULKY = ("shown", "preview", "checkpoint", "own_reads")
+
+
+class Today:
+    def __init__(self, user: User) -> None:
+        self._user, self.since = user, timezone.now() - NEW_FOR
+
+    @cached_property
+    def instance_count(self) -> int:
+        return visible(self._user, Instance.objects.all()).count()
+
+    @cached_property
+    def fleet(self) -> dict[str, Any]:
+        totals: dict[str, Any] = visible(self._user, Outlook.objects.all()).aggregate(
+            **{level.name.lower(): Count("pk", filter=Q(level=level)) for level in Outlook.Level},
+            rated=Count("pk"),
+            scan_trouble=Count("pk", filter=listings.SCAN_TROUBLE),
+            filling=Count("pk", filter=listings.FILLING),
+            total_bytes=Sum("bytes", default=0),
+            total_growth=Sum("growth"),
+            total_findings=Sum("findings", default=0),
+        )
+        return {**totals, "at_risk": totals["high"] + totals["critical"]}
+
+    @property
+    def unrated_count(self) -> int:
+        """Just registered, or Keywatch has just been upgraded."""
+        return int(self.instance_count - self.fleet["rated"])
+
+    @property
+    def headline(self) -> str:
+        needs = [
+            _are(self.fleet["at_risk"], "instance", "is", "are", "at high risk"),
+            _are(self.waiting_count, "request", "waits", "wait", "for you"),
+            _are(self.fleet["scan_trouble"], "scan", "has failed or is", "have failed or are", "overdue"),
+        ]
+        *others, last = list(filter(None, needs)) or [""]
+        if last:
+            return f"{', '.join(others)}{' and ' * bool(others)}{last}."
+        if self.unrated_count:
+            return _are(self.unrated_count, "instance", "is", "are", "not ranked yet.")
+        return "Nothing urgent is known."
+
+    @cached_property
+    def ranked(self) -> list[Outlook]:
+        return list(listings.ranking(self._user)[:RANKED])
+
+    @cached_property
+    def scan_trouble(self) -> list[Outlook]:
+        return self._some_instances(listings.ranking(self._user, show="scan_trouble"), LISTED)
+
+    @cached_property
+    def filling(self) -> list[Outlook]:
+        return self._some_instances(listings.ranking(self._user, show="filling", order="full"), GROWING)
+
+    @cached_property
+    def growing_instances(self) -> list[Outlook]:
+        return self._some_instances(listings.ranking(self._user, show="growing", order="growth"), GROWING)
+
+    @cached_property
+    def growing_patterns(self) -> list[PatternTrend]:
+        return list(listings.growing_patterns(self._user)[:GROWING])
+
+    @cached_property
+    def growing_keys(self) -> list[KeyForecast]:
+        return list(listings.growing_keys(self._user)[:GROWING])
+
+    @cached_property
+    def crossing(self) -> list[KeyForecast]:
+        return list(listings.nearing(self._user, with_forecast=True)[:LISTED])
+
+    @cached_property
+    def new_count(self) -> int:
+        return self._new.count()
+
+    @cached_property
+    def new(self) -> list[Any]:
+        """Items to triage, each with the number of its findings that were `raised`."""
+        groups: list[Any] = list(self._new.prefetch_related("instance")[: LISTED + 2])
+        if groups:
+            own = (Q(instance=each.instance_id, kind=each.kind, pattern=each.pattern) for each in groups)
+            facts = Finding.objects.filter(reduce(or_, own)).order_by().values_list("instance", "kind", "pattern")
+            raised = Count("pk", filter=Finding.NEEDS_ATTENTION & Q(raised_at__gte=self.since))
+            counts = {row[:3]: row[3] for row in facts.annotate(raised=raised)}
+            for each in groups:
+                each.raised = counts.get((each.instance_id, each.kind, each.pattern), 0)
+        return groups
+
+    @cached_property
+    def waiting_count(self) -> int:
+        return waiting_for(self._user).count()
+
+    @cached_property
+    def waiting(self) -> list[Remediation]:
+        """The longest waiting first."""
+        requests = waiting_for(self._user).select_related("instance", "requested_by").defer(*_BULKY)
+        return list(requests.order_by("pk")[:LISTED])
+
+    @cached_property
+    def reclaimed(self) -> dict[str, int]:
+        recently = Q(finished_at__gte=timezone.now() - RECENT)
+        return self._freeing.aggregate(
+            total=Sum("freed_bytes", default=0),
+            recent=Sum("freed_bytes", filter=recently, default=0),
+            requests=Count("pk"),
+        )
+
+    @cached_property
+    def last_reclaimed(self) -> list[Remediation]:
+        return list(self._freeing.prefetch_related("instance").defer(*_BULKY)[:GROWING])
+
+    @property
+    def _new(self) -> QuerySet[FindingGroup]:
+        return visible(self._user, FindingGroup.objects.filter(count__gt=0, raised_at__gte=self.since))
+
+    @property
+    def _freeing(self) -> QuerySet[Remediation]:
+        return visible(self._user, Remediation.objects.filter(freed_bytes__gt=0).exclude(state=State.UNDONE))
+
+    @staticmethod
+    def _some_instances(outlooks: QuerySet[Outlook], most: int) -> list[Outlook]:
+        return list(outlooks.prefetch_related(None).prefetch_related("instance")[:most])
+
+
+def _are(number: int, noun: str, singular: str, plural: str, rest: str) -> str:
+    return f"{units.count(number, noun)} {singular if number == 1 else plural} {rest}" if number else ""
