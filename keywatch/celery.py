@@ -39,4 +39,4 @@ def every(seconds: float) -> Callable[[Callable[[], None]], Callable[[], None]]:
 
 def bell_of(queue_name: str, zone: str) -> str:
     """The broker's queue for it."""
-    return f"{queue_name}@{zone}" if zone else queue_name
+    return f"{queue_name}-in-{zone}" if zone else queue_name

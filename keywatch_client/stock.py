@@ -108,7 +108,9 @@ class AsyncStock:
             stored = await self._port.call("GET", self._name)
             try:
                 layout: Any = json.loads(stored)
-                self._buckets = {FORMAT: [*map(b64decode, layout["buckets"])]}[layout["version"]]
+                if layout["version"] > FORMAT:
+                    raise LookupError(f"A newer keywatch_client filled {self._name!r}. Upgrade this one.")
+                self._buckets = [*map(b64decode, layout["buckets"])]
             except (TypeError, ValueError, KeyError):
                 raise LookupError(
                     f"{self._name!r} holds no stock. Call fill() first, on a name that is free."

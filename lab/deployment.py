@@ -60,8 +60,8 @@ class Deployment(Site):
             self.stop()
             raise
 
-    def start(self) -> None:
-        self.web = self.add("web", "--port", str(self.port))
+    def start(self, command: str = "web") -> None:
+        self.web = self.add(command, "--port", str(self.port))
         self.process = self.web.process
         wait_for(self._is_up, 120, "keywatch web")
 
@@ -78,7 +78,7 @@ class Deployment(Site):
         """What /healthz says, whatever its status."""
         try:
             return self.get("/healthz").decode()
-        except ApiError as error:
+        except (ApiError, OSError) as error:
             return str(error)
 
     def wait_for_health(self, words: str = '{"ok": true}') -> None:

@@ -43,11 +43,11 @@ class Site:
         self.stop()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def start(self) -> None:
-        serve = [*self.command, "serve", "--port", str(self.port)]
+    def start(self, command: str = "serve") -> None:
+        serve = [*self.command, command, "--port", str(self.port)]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(serve, env=self.variables, cwd=self.folder, stdout=log, stderr=log)
-        wait_for(self._is_up, 120, "keywatch serve")
+        wait_for(self._is_up, 120, f"keywatch {command}")
 
     def stop(self) -> None:
         self.process.terminate()

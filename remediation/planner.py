@@ -14,9 +14,9 @@ from keywatch.jobs.lease import Lease
 from keywatch.jobs.models import Job
 from keywatch.jobs.queue import REMEDIES, JobKind
 from keywatch.servers.pacing import PACES
-from remediation import claims, cooling, reach, standing, vault
+from remediation import claims, cooling, reach, safeguards, standing, vault
 from remediation.journal import DatabaseJournal, Superseded
-from remediation.models import KeyPage, Policy, Remediation, State, contents
+from remediation.models import KeyPage, Remediation, State, contents
 from remediation.models.policy import matcher
 from remediation.steps import backup, evidence
 from remediation.steps.evidence import Shown
@@ -121,7 +121,7 @@ def _plan_again(request: Remediation, link: Link, journal: DatabaseJournal) -> P
 
 def _plan_pattern(request: Remediation, link: Link, journal: DatabaseJournal) -> Plan:
     named, patterns = claims.taken_by_others(request)
-    is_listed = matcher(f"{Policy.of(request.instance).protected}\n{patterns}")
+    is_listed = matcher(f"{safeguards.protected(request)}\n{patterns}")
     is_excluded = (lambda name: name in named or (is_listed and is_listed(name))) if named else is_listed
     scope = Scope(request.pk, filters=request.criteria, is_protected=is_excluded)
     run = Run(link, journal, journal.checkpoint(), scope, PACES[request.remedy.pace])

@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from keywatch import clock, keynames
+from keywatch.formats import NewerFormat
 from keywatch.jobs.lease import Lease
 from keywatch.jobs.models import Job
 from keywatch.jobs.queue import NO_LANE, SCANS, JobKind, Lane, enqueue
@@ -103,7 +104,11 @@ def _scan_shard(lease: Lease) -> float | None:
     if scan.pace == "gentle" and not scan.urgent:
         # The worker may share a host with the server.
         lease.give_way()
-    shard = ShardScan(target, options, lease.job.checkpoint or part.result, _Listener(lease, scan, row))
+    try:
+        shard = ShardScan(target, options, lease.job.checkpoint or part.result, _Listener(lease, scan, row))
+    except NewerFormat as refusal:
+        row.update(status=f"Paused: {refusal}")
+        raise
     delay = shard.run()
     if delay is None:
         result = shard.state.to_json()

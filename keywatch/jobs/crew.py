@@ -54,7 +54,7 @@ class Crew:
         for lease in list(self._leases):
             lease.is_recalled = True
         with suppress(Error):
-            self._row.delete()
+            Presence.objects.filter(pk=self._row.pk).delete()
         while self._leases and time.monotonic() < deadline:
             time.sleep(0.02)
 

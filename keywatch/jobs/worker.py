@@ -51,7 +51,7 @@ def claim(queue_name: str) -> Lease | None:
         if job.seat is not None:
             taken[job.lane].add(job.seat)
             full |= {job.lane} if len(taken[job.lane]) >= job.seats else set()
-    is_busy = Case(When(instance_id__in=busy - {None}, then=1), default=0)
+    is_busy = Case(When(instance_id__in=[0, *filter(None, busy)], then=1), default=0)
     candidates = due.here().exclude(seats__gt=0, lane__in=full).order_by("-priority", is_busy, "due_at")
     for job in candidates.defer("checkpoint")[:MOST_CANDIDATES]:
         seat = min(set(range(job.seats)) - taken[job.lane], default=None)

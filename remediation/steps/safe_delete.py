@@ -60,7 +60,9 @@ def wind_down(run: Run, key: Key, put_back: Callable[[Run, Node, Key], str] = to
     if "tombstone" not in key.state:
         return ""
     node = run.link.node_of(key.name)
-    if key.state.get("phase") != "free":
+    # After Keywatch's own database was restored, the freeing may have begun although the phase says otherwise.
+    may_be_freeing = run.state.get("restored") and key.state.get("phase") == "backup"
+    if key.state.get("phase") != "free" and not may_be_freeing:
         sentence = put_back(run, node, key)
         run.journal.discard(key.page, key.index)
         return sentence

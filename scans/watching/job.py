@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from keywatch import keynames
+from keywatch import formats, keynames
 from keywatch.jobs.lease import Lease
 from keywatch.jobs.models import Job
 from keywatch.jobs.queue import WATCHES, JobKind
@@ -56,7 +56,8 @@ def _run(lease: Lease) -> None:
         return
     instance, began = watch.instance, time.monotonic()
     settings = HotSettings.of(instance)
-    marks = settings.lfu_marks.get("nodes", {}) if settings.lfu_marks.get("version") == MARKS_FORMAT else {}
+    formats.require(settings.lfu_marks.get("version", MARKS_FORMAT), MARKS_FORMAT, "The walk of the LFU counters")
+    marks = settings.lfu_marks.get("nodes", {})
 
     def show(ranking: Ranking) -> bool:
         with lease.held():
