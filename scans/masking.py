@@ -40,6 +40,7 @@ _PLAIN_FIELDS = _words(
 )
 # Where data does not say which instance it is about, these are masked if any instance might be meant.
 _SENTENCE_FIELDS = _words("summary detail details reason status text body title headline sentence")
+_EXEMPT = "reply_holds_no_key_names"
 
 _WORD = re.compile(r"[a-z]+(?:[-_'][a-z]+)*")
 _PART = re.compile(r"[^:|/{}*]+")
@@ -104,6 +105,10 @@ class Masker:
     def sentence(self, instance_id: int, text: str, names: Iterable[str] = ()) -> str:
         return sentence(text, names, self.masked[instance_id]) if instance_id in self.masked else text
 
+    def strictest(self, instance_ids: Iterable[int | None]) -> int | None:
+        """Of several instances, one that masks decides."""
+        return max(filter(None, instance_ids), key=self.masked.__contains__, default=None)
+
     def data(self, value: Any, instance_id: int | None = None) -> Any:
         """A masked copy of dicts and lists. A dict's own `instance` says whose it is, with all that it holds."""
         return self._walk(value, "", instance_id, (), False) if self.masked else value
@@ -124,7 +129,7 @@ class Masker:
         return sentence(value, names, self.masked[owner] if owner else ())
 
     def _dict(self, value: dict[Any, Any], owner: int | None, names: tuple[str, ...], in_prose: bool) -> Any:
-        owner = _owner(value) or owner
+        owner = self._owner(value) or owner
         is_server = value.get("kind") == "server"
         if not is_server:
             names += tuple(value[field] for field in ("key", "pattern") if isinstance(value.get(field), str))
@@ -138,9 +143,16 @@ class Masker:
             masked[title] = self._walk(each, role, owner, names, in_prose or role in _SENTENCE_FIELDS)
         return masked
 
+    def _owner(self, value: dict[Any, Any]) -> int | None:
+        several = value.get("instances")
+        named = [value.get("instance"), value.get("instance_id"), *(several if isinstance(several, list) else [])]
+        return self.strictest(each for each in named if isinstance(each, int))
+
     def _title(self, field: Any, owner: int | None) -> Any:
         """A dict may be keyed by names."""
-        if owner not in self.masked or not isinstance(field, str) or field.removesuffix("_base64") in _vocabulary():
+        if owner not in self.masked or not isinstance(field, str):
+            return field
+        if field in _vocabulary() or _vocabulary().issuperset(field.removesuffix("_base64").split("_")):
             return field
         return sentence(field, (), self.masked[owner])
 
@@ -151,12 +163,16 @@ class Renderer(JSONRenderer):
     def render(self, request: HttpRequest, data: Any, *, response_status: int) -> Any:
         text = super().render(request, data, response_status=response_status)
         user = getattr(request, "auth", None)
-        if not isinstance(user, User) or not (masker := Masker(user)).masked:
+        is_exempt = response_status < 400 and hasattr(request, _EXEMPT)
+        if is_exempt or not isinstance(user, User) or not (masker := Masker(user)).masked:
             return text
-        owners = {_instance_of(row) for row in getattr(request, "found_rows", [])} - {None}
-        # Of several instances, one that masks decides.
-        owner = next(iter(owners & masker.masked.keys() or owners), None)
+        owner = masker.strictest(map(_instance_of, getattr(request, "found_rows", [])))
         return json.dumps(masker.data(json.loads(text), owner))
+
+
+def holds_no_names(request: HttpRequest) -> None:
+    """For a reply that is made of Keywatch's own text, which masking would only garble."""
+    setattr(request, _EXEMPT, True)
 
 
 def _instance_of(row: Any) -> int | None:
@@ -166,11 +182,6 @@ def _instance_of(row: Any) -> int | None:
     for step in way[:-1]:
         row = getattr(row, step)
     return getattr(row, "instance_id", None)
-
-
-def _owner(value: dict[Any, Any]) -> int | None:
-    owner = value.get("instance", value.get("instance_id"))
-    return owner if isinstance(owner, int) else None
 
 
 def _part(found: re.Match[str]) -> str:

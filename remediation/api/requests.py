@@ -1,21 +1,27 @@
 from collections.abc import Callable
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponseBase
 from ninja import Query, Router, Status
 from ninja.pagination import paginate
 
+from keywatch import keynames
 from keywatch.access.permissions import user_of, visible
 from keywatch.api import find
 from keywatch.audit.trail import history
 from keywatch.refusals import Refusal
 from remediation import filing, key_list, workflow
 from remediation.actions import catalogue
+from remediation.admin.filing_pages import actions_for
 from remediation.api import schemas
-from remediation.api.schemas import ApproveIn, CommentIn, RequestDetail, RequestIn, TextIn, UndoIn
-from remediation.models import Remediation, State
+from remediation.api.schemas import ApproveIn, CommentIn, Id, RequestDetail, RequestIn, TextIn, UndoIn
+from remediation.models import Approval, Remediation, State
+from remediation.models.remediation import OPEN
+from remediation.steps.evidence import Shown
 from remediation.steps.outcomes import Outcome
+from scans.masking import holds_no_names
+from scans.models import Finding
 
 router = Router(tags=["remediations"])
 
@@ -31,11 +37,11 @@ def _do(request: HttpRequest, pk: int, step: Callable[..., None], *arguments: An
 
 
 @router.get("/actions", summary="List the actions, with the JSON schema of their params")
-def actions(request: HttpRequest) -> dict[str, Any]:
-    items = [
-        {"name": name, "summary": each.summary, "params": each.model_json_schema()}
-        for name, each in catalogue().items()
-    ]
+def actions(request: HttpRequest, finding: Id | None = None) -> dict[str, Any]:
+    """With `finding`, those that suit it."""
+    offered = catalogue().values() if finding is None else actions_for([find(request, Finding.objects.all(), finding)])
+    items = [{"name": each.name, "summary": each.summary, "params": each.model_json_schema()} for each in offered]
+    holds_no_names(request)
     return {"items": items, "count": len(items)}
 
 
@@ -46,13 +52,41 @@ def create(request: HttpRequest, body: RequestIn) -> Status[Remediation]:
 
 @router.get("/remediations", response=list[schemas.RequestOut], summary="List requests")
 @paginate
-def index(
-    request: HttpRequest, instance: int | None = None, state: State | None = None, inbox: bool = False
-) -> QuerySet:
+def index(request: HttpRequest, filters: Query[schemas.RequestFilters]) -> QuerySet:
     user = user_of(request)
-    rows = workflow.waiting_for(user) if inbox else visible(user, Remediation.objects.all())
-    wanted = {name: value for name, value in (("instance", instance), ("state", state)) if value is not None}
-    return rows.filter(**wanted).select_related("requested_by").defer("shown")
+    rows = workflow.waiting_for(user) if filters.inbox else visible(user, Remediation.objects.all())
+    exact = {
+        "instance": filters.instance,
+        "state": filters.state,
+        "action": filters.action,
+        "requested_by__username__iexact": filters.requested_by,
+        "created_at__gte": filters.since,
+    }
+    text = filters.search.strip()
+    # A search of masked names would give them away a letter at a time.
+    found = Q(keys__icontains=text) | Q(pattern__icontains=text) | Q(reason__icontains=text)
+    conditions = [
+        (text, found & Q(instance__mask_key_names=False)),
+        (filters.mine, Q(requested_by=user)),
+        (filters.open, Q(state__in=OPEN)),
+        (filters.backups, Q(backup_until__isnull=False)),
+        (filters.tombstones, ~Q(tombstone="") & ~Q(state=State.RUNNING)),
+    ]
+    rows = rows.filter(*(condition for is_asked, condition in conditions if is_asked))
+    rows = rows.filter(**{name: value for name, value in exact.items() if value is not None})
+    if filters.standing_approval is not None:
+        rows = rows.filter(pk__in=Approval.objects.filter(standing=filters.standing_approval).values("remediation"))
+    if filters.finding is not None:
+        rows = rows.filter(about(find(request, Finding.objects.all(), filters.finding)))
+    return rows.select_related("requested_by").defer("shown", "preview")
+
+
+def about(finding: Finding) -> Q:
+    if finding.kind == Finding.Kind.SERVER:
+        return Q(instance=finding.instance_id, action__in=[action.name for action in actions_for([finding])])
+    if finding.kind == Finding.Kind.PATTERN:
+        return Q(instance=finding.instance_id, db=finding.db, pattern=keynames.show(bytes(finding.key)))
+    return Q(instance=finding.instance_id, db=finding.db, named_keys__digest=finding.key_digest)
 
 
 @router.get("/remediations/{int:pk}", response=RequestDetail, summary="Read a request")
@@ -79,6 +113,13 @@ def keys(
     wanted = Outcome[outcome.upper()] if outcome else None
     items = [schemas.KeyOut.of(name, each.name.lower()) for name, each in key_list.some(row, wanted, offset, limit)]
     return {"items": items, "count": row.key_count if wanted is None else row.count(wanted)}
+
+
+@router.get("/remediations/{int:pk}/shown", response=list[schemas.ShownOut], summary="List what the approver is shown")
+@paginate
+def shown(request: HttpRequest, pk: int) -> list[Shown]:
+    """Every named key, or a sample of a pattern's keys, as it was when the request was planned."""
+    return _find(request, pk).shown_keys
 
 
 @router.get("/remediations/{int:pk}/keys.csv", summary="Download a request's keys")

@@ -1,25 +1,35 @@
 """Standing approvals, saved clean-ups, policies and the stop switch."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
-from django.db.models import QuerySet
+from django.db.models import OuterRef, Prefetch, Q, QuerySet, Subquery, Sum
+from django.db.models.functions import Coalesce
 from django.forms import model_to_dict
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
+from django.utils import timezone
 from ninja import Body, Field, ModelSchema, Router, Schema, Status
 from ninja.pagination import paginate
 
 from keywatch.access.permissions import user_of, visible
 from keywatch.api import find
+from keywatch.audit.trail import history
 from keywatch.refusals import Refusal
 from remediation import cleanups, policies, standing, switch
-from remediation.api.schemas import Id, RequestIn, Size, Strict, TextIn
+from remediation.api.schemas import EventOut, Id, RequestDetail, RequestIn, Size, Strict, TextIn
 from remediation.durations import Duration
-from remediation.models import Cleanup, Policy, StandingApproval, Stop
+from remediation.models import Approval, Cleanup, Policy, Remediation, StandingApproval, Stop
+from remediation.models.remediation import OPEN
 from scans.models import Instance
 
 router = Router(tags=["approval rules"])
+
+_SPENDS = (
+    Q(remediation__state__in=OPEN)
+    | Q(remediation__memory_before__isnull=False)
+    | Q(remediation__started_at__isnull=False)
+)
 
 
 class StandingIn(Strict):
@@ -41,20 +51,30 @@ class StandingOut(Schema):
     used_bytes: int
     reason: str
     state: str
+    created_at: datetime
     expires_at: datetime
+    revoked_at: datetime | None
 
     @staticmethod
     def resolve_instances(row: StandingApproval) -> list[int]:
         return [instance.pk for instance in row.instances.all()]
 
     @staticmethod
+    def resolve_used_bytes(row: Any) -> Any:
+        return row.spent if hasattr(row, "spent") else row.used_bytes
+
+    @staticmethod
     def resolve_patterns(row: StandingApproval) -> list[str]:
         return row.patterns.splitlines()
 
 
-class CleanupIn(RequestIn):
+class ScheduleIn(Strict):
     name: str
     schedule: str = Field(description="Five cron fields, in the instance's time zone.")
+
+
+class CleanupIn(RequestIn, ScheduleIn):
+    pass
 
 
 class CleanupOut(ModelSchema):
@@ -80,15 +100,31 @@ def grant(request: HttpRequest, body: StandingIn) -> Status[StandingApproval]:
 
 @router.get("/standing-approvals", response=list[StandingOut], summary="List standing approvals")
 @paginate
-def standing_approvals(request: HttpRequest) -> QuerySet:
-    return visible(
-        user_of(request), StandingApproval.objects.select_related("granted_by").prefetch_related("instances")
-    )
+def standing_approvals(
+    request: HttpRequest, instance: Id | None = None, state: Literal["active", "expired", "revoked"] | None = None
+) -> QuerySet:
+    now = timezone.now()
+    states = {
+        "active": Q(revoked_at=None, expires_at__gt=now),
+        "expired": Q(revoked_at=None, expires_at__lte=now),
+        "revoked": Q(revoked_at__isnull=False),
+    }
+    rows = StandingApproval.objects.filter(states[state] if state else Q())
+    rows = rows if instance is None else rows.filter(instances=instance)
+    spent = Approval.objects.filter(_SPENDS, standing=OuterRef("pk")).order_by().values("standing")
+    rows = rows.annotate(spent=Coalesce(Subquery(spent.annotate(total=Sum("bytes")).values("total")), 0))
+    covered = Prefetch("instances", Instance.objects.only("pk"))
+    return visible(user_of(request), rows.select_related("granted_by").prefetch_related(covered))
+
+
+@router.get("/standing-approvals/{int:pk}", response=StandingOut, summary="Read a standing approval")
+def standing_approval(request: HttpRequest, pk: int) -> StandingApproval:
+    return find(request, StandingApproval.objects.all(), pk)
 
 
 @router.post("/standing-approvals/{int:pk}/revoke", response=StandingOut)
 def revoke(request: HttpRequest, pk: int) -> StandingApproval:
-    row = find(request, StandingApproval.objects.all(), pk)
+    row = standing_approval(request, pk)
     standing.revoke(user_of(request), row)
     return row
 
@@ -100,13 +136,37 @@ def save_cleanup(request: HttpRequest, body: CleanupIn) -> Status[Cleanup]:
 
 @router.get("/cleanups", response=list[CleanupOut], summary="List saved clean-ups")
 @paginate
-def saved_cleanups(request: HttpRequest) -> QuerySet:
-    return visible(user_of(request), Cleanup.objects.all())
+def saved_cleanups(request: HttpRequest, instance: Id | None = None) -> QuerySet:
+    rows = visible(user_of(request), Cleanup.objects.order_by("name", "pk"))
+    return rows if instance is None else rows.filter(instance=instance)
+
+
+@router.post("/remediations/{int:pk}/repeat", response={201: CleanupOut}, summary="Repeat a request on a schedule")
+def repeat(request: HttpRequest, pk: int, body: ScheduleIn) -> Status[Cleanup]:
+    model = find(request, Remediation.objects.all(), pk)
+    draft = cleanups.draft_of(model, model.instance, model.reason)
+    return Status(201, cleanups.save(user_of(request), draft, body.name, body.schedule))
+
+
+@router.get("/cleanups/{int:pk}", response=CleanupOut, summary="Read a saved clean-up")
+def saved_cleanup(request: HttpRequest, pk: int) -> Cleanup:
+    return find(request, Cleanup.objects.all(), pk)
+
+
+@router.get("/cleanups/{int:pk}/events", response=list[EventOut], summary="List a saved clean-up's audit trail")
+@paginate
+def cleanup_events(request: HttpRequest, pk: int) -> QuerySet:
+    return history(saved_cleanup(request, pk))
+
+
+@router.post("/cleanups/{int:pk}/file", response={201: RequestDetail}, summary="File a saved clean-up's request now")
+def file_cleanup(request: HttpRequest, pk: int) -> Status[Remediation]:
+    return Status(201, cleanups.file(user_of(request), saved_cleanup(request, pk)))
 
 
 @router.delete("/cleanups/{int:pk}", response={204: None}, summary="Delete a saved clean-up")
 def delete_cleanup(request: HttpRequest, pk: int) -> Status[None]:
-    cleanups.delete(user_of(request), find(request, Cleanup.objects.all(), pk))
+    cleanups.delete(user_of(request), saved_cleanup(request, pk))
     return Status(204, None)
 
 
@@ -127,7 +187,8 @@ def change_policy(request: HttpRequest, environment: str, changes: Body[dict[str
 @router.get("/stop", summary="Read the stop switch")
 def stop(request: HttpRequest) -> dict[str, Any]:
     pulled = Stop.objects.first()
-    return {"stopped": pulled is not None, "status": str(pulled or "")}
+    may_lift = pulled is not None and switch.may_lift(user_of(request), pulled)
+    return {"stopped": pulled is not None, "status": str(pulled or ""), "may_lift": may_lift}
 
 
 @router.post("/stop", summary="Stop every remedy and undo in the fleet")

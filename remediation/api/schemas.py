@@ -10,15 +10,18 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, 
 from keywatch import keynames, units
 from keywatch.api import find
 from keywatch.refusals import Refusal
-from remediation import authority, explain
+from remediation import authority, cooling, explain
 from remediation.durations import Duration
 from remediation.filing import MOST_NAMED_KEYS, Draft
-from remediation.models import Remediation
+from remediation.models import Remediation, State
 from remediation.steps.criteria import Criteria
+from remediation.steps.evidence import Shown
+from scans.masking import HIDDEN
 from scans.models import Finding, Instance
 
 Size = Annotated[int, BeforeValidator(lambda typed: units.parse_size(str(typed)))]
 Id = Annotated[int, Field(ge=0, lt=2**63)]
+Text = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
 
 
 class Strict(BaseModel):
@@ -44,7 +47,12 @@ class RequestIn(Strict):
     key_base64: str | None = None
     keys: list[str] = []
     keys_base64: list[str] = []
-    findings: list[Id] = Field(default=[], max_length=MOST_NAMED_KEYS)
+    findings: list[Id] = Field(
+        default=[],
+        max_length=MOST_NAMED_KEYS,
+        description="Big or hot keys, or one crowded pattern. This works where key names are masked.",
+    )
+    leftover_of: Id | None = Field(default=None, description="A request, for the tombstone that it left.")
     pattern: str = ""
     filters: Filters = Filters()
     action: str
@@ -56,15 +64,23 @@ class RequestIn(Strict):
         instance = find(request, Instance.objects.all(), self.instance)
         one = name_from(self.key, self.key_base64)
         keys = [*([] if one is None else [one]), *map(_parse, self.keys), *map(_decode, self.keys_base64)]
-        chosen = list(
-            instance.findings.filter(pk__in=self.findings, kind__in=[Finding.Kind.BIG_KEY, Finding.Kind.HOT_KEY])
-        )
-        databases = {finding.db for finding in chosen} | ({self.db} - {None})
-        if len(chosen) < len(set(self.findings)) or len(databases) > 1:
-            raise Refusal("The findings must be big keys, or hot ones, in one database of this instance.")
-        keys += [bytes(finding.key) for finding in chosen]
-        filters, db = Criteria(**self.filters.model_dump()), next(iter(databases), None)
         pattern = _parse(self.pattern)
+        if instance.mask_key_names and any(HIDDEN.encode() in name for name in [*keys, pattern]):
+            raise Refusal("That name is masked. Give the finding's ID in findings instead.")
+        kinds = [*Finding.KEY_KINDS, *[Finding.Kind.PATTERN] * (len(self.findings) == 1 and not pattern)]
+        chosen = list(instance.findings.filter(pk__in=self.findings, kind__in=kinds))
+        databases = {finding.db for finding in chosen} | ({self.db} - {None})
+        if self.leftover_of is not None:
+            earlier = instance.remediations.filter(pk=self.leftover_of).first()
+            if not (earlier and earlier.leftover):
+                raise Refusal(f"Request {self.leftover_of} has left no tombstone on this instance.")
+            keys.append(keynames.parse(earlier.leftover))
+            databases.add(earlier.db)
+        if len(chosen) < len(set(self.findings)) or len(databases) > 1:
+            raise Refusal("The findings must be big or hot keys in one database of this instance, or one pattern.")
+        keys += [bytes(finding.key) for finding in chosen if finding.kind != Finding.Kind.PATTERN]
+        pattern = next((bytes(finding.key) for finding in chosen if finding.kind == Finding.Kind.PATTERN), pattern)
+        filters, db = Criteria(**self.filters.model_dump()), next(iter(databases), None)
         return Draft(instance, self.action, self.reason, db, self.params or {}, keys, pattern, filters, self.run_at)
 
 
@@ -89,7 +105,7 @@ class UndoIn(Strict):
 
 class KeyOut(Schema):
     key: str
-    key_base64: str
+    key_base64: str | None = Field(description="Null where key names are masked.")
     outcome: str
 
     @classmethod
@@ -100,6 +116,40 @@ class KeyOut(Schema):
 class KeysOut(Schema):
     items: list[KeyOut]
     count: int
+
+
+class ShownOut(Schema):
+    key: str
+    type: str
+    bytes: int = Field(alias="byte_count")
+    length: int | None
+    ttl_ms: int | None
+    use: str = Field(description="`in use`, `unused` or `unknown`.")
+    evidence: str
+
+    @staticmethod
+    def resolve_use(key: Shown) -> str:
+        return key.use.verdict
+
+    @staticmethod
+    def resolve_evidence(key: Shown) -> str:
+        return key.use.sentence
+
+
+class RequestFilters(Schema):
+    instance: Id | None = None
+    state: State | None = None
+    action: Text | None = None
+    requested_by: Text | None = None
+    finding: Id | None = Field(None, description="Requests about this finding.")
+    standing_approval: Id | None = Field(None, description="Requests that this approved.")
+    since: AwareDatetime | None = None
+    search: Text = Field("", description="In keys, patterns and reasons, but not where key names are masked.")
+    inbox: bool = Field(False, description="Waiting for me.")
+    mine: bool = False
+    open: bool = False
+    backups: bool = False
+    tombstones: bool = False
 
 
 class RequestOut(Schema):
@@ -129,7 +179,9 @@ class RequestOut(Schema):
     backup_bytes: int
     backup_until: datetime | None
     can_undo: bool
+    can_edit: bool
     leftover: str
+    can_put_back: bool
     needs_review: bool
     created_at: datetime
     planned_at: datetime | None
@@ -154,6 +206,8 @@ class RequestOut(Schema):
 class RequestDetail(RequestOut):
     plan_digest: str
     approved_by: list[str]
+    missing_approvals: int
+    effect_on_load: str | None = Field(description="Of a remedy for a hot key, once it has come into force.")
     answers: dict[str, str]
     commands: list[str]
     warnings: list[str]
@@ -162,6 +216,14 @@ class RequestDetail(RequestOut):
     @staticmethod
     def resolve_approved_by(row: Remediation) -> list[str]:
         return [approval.user.username for approval in authority.approvals_of(row)]
+
+    @staticmethod
+    def resolve_missing_approvals(row: Remediation) -> int:
+        return authority.missing_approvals(row) if row.state == State.PENDING else 0
+
+    @staticmethod
+    def resolve_effect_on_load(row: Remediation) -> str | None:
+        return (cooling.outcome(row) or {}).get("sentence")
 
     @staticmethod
     def resolve_answers(row: Remediation) -> dict[str, str]:

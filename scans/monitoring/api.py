@@ -4,15 +4,15 @@ from base64 import b64decode, b64encode
 from datetime import timedelta
 from typing import Annotated, Any
 
-from django.db.models import F
+from django.db.models import F, OuterRef, Subquery
 from django.http import HttpRequest
 from django.utils import timezone
-from ninja import Query, Router, Schema
+from ninja import Field, Query, Router, Schema
 from ninja.pagination import paginate
 
 from keywatch import keynames
 from keywatch.access.models import Role
-from keywatch.access.permissions import require, user_of
+from keywatch.access.permissions import require, user_of, visible
 from keywatch.api import find
 from keywatch.refusals import Refusal
 from scans.models import Finding, Inspection, Instance, LoadSample
@@ -21,6 +21,8 @@ from scans.monitoring import audit, inspections, outcomes, samples, slow_command
 router = Router(tags=["Diagnostics"])
 
 _REPORTED = ("node", "type", "encoding", "ttl_ms", "length", "memory_bytes", "memory_exact", "exact", "notes")
+_OF_NODE = ("address", "is_primary", "polled_at", "load_problem", "slow_log_problem")
+_OF_INSPECTION = ("id", "db", "state", "status", "urgent", "created_at", "finished_at")
 
 
 class InspectionRequest(Schema):
@@ -28,6 +30,7 @@ class InspectionRequest(Schema):
     db: int | None = None
     key: str | None = None
     key_base64: str | None = None
+    finding: int | None = Field(None, description="In place of a name. This works where key names are masked.")
     urgent: bool = False
 
 
@@ -51,6 +54,26 @@ def load(
     rows = LoadSample.objects.filter(node__instance=_instance(request, pk))
     rows = rows.filter(at__gte=timezone.now() - timedelta(hours=hours), **({"node__address": node} if node else {}))
     return rows.order_by("at", "pk").values("at", "seconds", *samples.FIGURES, address=F("node__address"))
+
+
+@router.get("instances/{int:pk}/nodes")
+def nodes(request: HttpRequest, pk: int) -> dict[str, Any]:
+    """Each node with its latest load. `gaps` says why there may be more nodes."""
+    instance = _instance(request, pk)
+    current = samples.current_nodes(instance)
+    newest = LoadSample.objects.filter(node=OuterRef("pk")).order_by("-at").values("pk")[:1]
+    known = list(instance.watched_nodes.annotate(sample=Subquery(newest)))
+    rows = LoadSample.objects.filter(pk__in=[node.sample for node in known]).values("node", "at", *samples.FIGURES)
+    latest = {row.pop("node"): row for row in map(dict, rows)}
+    items = [
+        {
+            **{name: getattr(node, name) for name in _OF_NODE},
+            "is_current": node in current,
+            "load": latest.get(node.pk),
+        }
+        for node in known
+    ]
+    return {"items": items, "count": len(items), "gaps": samples.unseen(current)}
 
 
 def _tallies(tallies: list[slow_commands.Tally]) -> list[dict[str, Any]]:
@@ -111,13 +134,21 @@ def audit_now(request: HttpRequest, pk: int) -> dict[str, Any]:
     return server_audit(request, pk)
 
 
+def _listed(inspection: Inspection) -> dict[str, Any]:
+    return {
+        **{name: getattr(inspection, name) for name in _OF_INSPECTION},
+        "instance": inspection.instance_id,
+        "requested_by": inspection.requested_by.username,
+        **_name(bytes(inspection.key)),
+    }
+
+
 def _inspection(inspection: Inspection) -> dict[str, Any]:
     report, is_done = inspections.report_of(inspection), inspection.state == Inspection.State.SUCCEEDED
-    is_string = is_done and report.type == "string"
+    is_string, key = is_done and report.type == "string", bytes(inspection.key)
     return {
-        **{name: getattr(inspection, name) for name in ("id", "db", "state", "status", "created_at", "finished_at")},
-        "instance": inspection.instance_id,
-        **_name(bytes(inspection.key)),
+        **_listed(inspection),
+        "finding": Finding.of_key(inspection.instance, inspection.db, key).values_list("pk", flat=True).first(),
         "progress": 1 if is_done else report.share,
         **{name: getattr(report, name) for name in _REPORTED},
         "data_bytes": report.data_bytes if is_done else None,
@@ -129,8 +160,6 @@ def _inspection(inspection: Inspection) -> dict[str, Any]:
 
 
 def _key_of(body: InspectionRequest) -> bytes:
-    if (body.key is None) == (body.key_base64 is None):
-        raise Refusal("Give either key or key_base64.")
     try:
         return keynames.parse(body.key) if body.key is not None else b64decode(body.key_base64 or "", validate=True)
     except ValueError:
@@ -140,7 +169,30 @@ def _key_of(body: InspectionRequest) -> bytes:
 @router.post("inspections")
 def inspect_key(request: HttpRequest, body: InspectionRequest) -> dict[str, Any]:
     instance = _instance(request, body.instance)
-    return _inspection(inspections.request_inspection(user_of(request), instance, body.db, _key_of(body), body.urgent))
+    if sum(given is not None for given in (body.key, body.key_base64, body.finding)) != 1:
+        raise Refusal("Give one of key, key_base64 and finding.")
+    db: int | None
+    if body.finding is None:
+        db, key = body.db, _key_of(body)
+    else:
+        finding = find(request, instance.findings.filter(kind__in=Finding.KEY_KINDS), body.finding)
+        db, key = finding.db, bytes(finding.key)
+    return _inspection(inspections.request_inspection(user_of(request), instance, db, key, body.urgent))
+
+
+@router.get("inspections")
+def list_inspections(
+    request: HttpRequest,
+    instance: int | None = None,
+    state: Inspection.State | None = None,
+    limit: int = Query(100, ge=1, le=1000),
+    offset: int = Query(0, ge=0, le=2**31),
+) -> dict[str, Any]:
+    """For DBAs. Newest first."""
+    rows = visible(user_of(request), Inspection.objects.filter(**{"state": state} if state else {}), Role.DBA)
+    rows = rows if instance is None else rows.filter(instance=_instance(request, instance))
+    page = rows.select_related("requested_by").defer("report")[offset : offset + limit]
+    return {"items": [_listed(each) for each in page], "count": rows.count()}
 
 
 @router.get("inspections/{int:pk}")

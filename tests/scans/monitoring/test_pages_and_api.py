@@ -107,7 +107,7 @@ def test_the_api_inspects_a_key(shop, cast, call, work):
 @pytest.mark.parametrize(
     ("body", "detail"),
     [
-        ({}, "Give either key or key_base64."),
+        ({}, "Give one of key, key_base64 and finding."),
         ({"key_base64": "!"}, "key_base64 is not Base64."),
         ({"key": "a", "db": -1}, "The database must be a number like 0 or 15."),
         ({"key": "a", "db": 1}, "This instance is registered for database 2 only."),

@@ -1,0 +1,173 @@
+"""Plant a secret in key names, use everything, and look for it in all that leaves Keywatch."""
+
+import re
+from base64 import b64encode
+from datetime import timedelta
+from itertools import product
+from pathlib import Path
+
+from django.contrib.auth.models import User
+from django.urls import get_resolver
+from django.utils import timezone
+
+from console import refresh
+from console.alerts.models import Destination
+from keywatch.access.accounts import issue_token
+from keywatch.api import api
+from lab.keyspaces import load
+from lab.servers import Cluster
+from lab.traffic import Traffic
+from lab.values import fill
+from scans.models import Instance
+from scans.monitoring import poll
+from tests.console.alerts.conftest import add, hear, receiver
+from tests.remediation.desk import desk
+from tests.scans.snapshots.sending import upload
+
+__all__ = ["add", "desk", "hear", "receiver"]
+
+# A plain word, which no pattern would take for an ID.
+SECRET = "zeldaquist"
+BIG, WHOLE, HOT = f"cart:{{{SECRET}}}:items", SECRET, f"config:{SECRET}"
+
+
+def spellings(secret):
+    """Base64 differs with the place of the secret in the name."""
+    shifted = [b64encode(b"x" * shift + secret).decode().rstrip("=")[2 * shift : -1] for shift in range(3)]
+    return [secret.decode(), secret.hex(), *(text[1:] for text in shifted)]
+
+
+def leaks(text):
+    found = [re.search(f".{{0,80}}{re.escape(each)}", text, re.I) for each in spellings(SECRET.encode())]
+    return [each[0] for each in found if each]
+
+
+def content(answer):
+    return (b"".join(answer.streaming_content) if answer.streaming else answer.content).decode(errors="replace")
+
+
+def plant(group):
+    client = group.client
+    for name in (BIG, WHOLE, f"feed:{SECRET}", f"index:{SECRET}"):
+        fill(client, name, "hash", 6000)
+    fill(client, f"near:{SECRET}", "hash", 4500)
+    client.hset(BIG, SECRET, "x" * 200_000)
+    client.set(HOT, "x")
+    load(group, (["SET", f"tenant:{SECRET}:order:{number}", "x"] for number in range(300)))
+    load(group, (["XADD", f"events:{SECRET}", "*", "a", "b"] for _ in range(5100)))
+    client.xgroup_create(f"events:{SECRET}", SECRET, 0)
+    for node in group.servers:
+        node.client.config_set("slowlog-log-slower-than", 0)
+    client.hlen(BIG)
+    group.servers[0].client.keys(f"{SECRET}*")
+    for node in group.servers:
+        node.client.config_set("slowlog-log-slower-than", 10**7)
+
+
+def every_get(ids):
+    """Each GET call in the API's own description, with every ID that the test has made."""
+    for path, methods in api.get_openapi_schema(path_prefix="/api/v1/")["paths"].items():
+        if "get" in methods:
+            wanted = methods["get"].get("parameters", [])
+            required = [each for each in wanted if each["required"] and each["in"] == "query"]
+            places = re.findall(r"\{(\w+)\}", path)
+            choices = [[1, 2] if each["schema"].get("type") == "integer" else ["cart"] for each in required]
+            for values, asked in product(product(ids, repeat=len(places)), product(*choices)):
+                query = "&".join(f"{each['name']}={value}" for each, value in zip(required, asked, strict=True))
+                yield path, f"{path.format(**dict(zip(places, values, strict=True)))}?{query}"
+
+
+def every_download(ids, patterns=None, start="/"):
+    """The pages' routes that give a file."""
+    for each in patterns or get_resolver().url_patterns:
+        path = start + str(each.pattern)
+        if hasattr(each, "url_patterns"):
+            yield from every_download(ids, each.url_patterns, path) if each.url_patterns else ()
+        elif path.startswith("/admin/") and re.search(r"\.(csv|json|jsonl|html)$|export|download", path):
+            yield from {(path, re.sub(r"<int:\w+>", str(pk), path)) for pk in ids}
+
+
+def test_no_secret_in_a_key_name_leaves_keywatch(
+    start, desk, cast, call, client, browse, work, add, hear, receiver
+):
+    group = start(Cluster())
+    desk.use(group, mask_key_names=True, pattern_keys=100)
+    instance, said = desk.instance, []
+    plant(group)
+    for channel in ("webhook", "dingtalk"):
+        add(channel=channel)
+
+    def do(path, body, user=cast.requester, status=(200, 201)):
+        answer = call(user, path, body)
+        assert answer.status_code in status, answer.content
+        said.append((path, content(answer)))
+        work()
+        refresh.bring_up_to_date()
+        hear()
+        return answer.json()
+
+    def request(action, status=(201,), **what):
+        body = {"instance": instance.pk, "action": action, "reason": f"For {BIG}.", **what}
+        return do("remediations", body, status=status).get("id")
+
+    def finding(name, kind="big_key"):
+        return instance.findings.get(label=name, kind=kind).pk
+
+    for _ in range(2):
+        do("scans", {"instance": instance.pk, "pace": "full"})
+    do("scans", {"instance": instance.pk, "pace": "full", "match": f"{SECRET}*"})
+    poll.request_poll()
+    home = group.owner_of(HOT.encode())
+    with Traffic(home, [["GET", HOT]] * 200, batch=200):
+        assert do("watches", {"instance": instance.pk, "seconds": 1})
+    home.client.save()
+    saved = Path(home.client.config_get("dir")["dir"], "dump.rdb").read_bytes()
+    said.append(("upload", content(upload(cast.requester, instance, saved))))
+    do("inspections", {"instance": instance.pk, "finding": finding(BIG)})
+    do("inspections", {"instance": instance.pk, "key": f"gone:{SECRET}"})
+
+    # Each is asked for by its finding's ID alone.
+    unlinked = request("unlink", findings=[finding(WHOLE)], params={"pace": "full"})
+    request("unlink", status=(409,), findings=[finding(WHOLE)])
+    request("unlink", status=(400,), key=f"gone:{SECRET}")
+    request("unlink", status=(400,), pattern="tenant:•••:order:*")
+    request("cache_locally", status=(400,), findings=[finding(HOT, "hot_key")])
+    swept = request("unlink", findings=[finding(f"tenant:{SECRET}:order:*", "pattern")], params={"pace": "full"})
+    split = request("reshard", findings=[finding(f"feed:{SECRET}")], params={"shards": 2, "pace": "full"})
+    request("expire", status=(400,), findings=[finding(f"index:{SECRET}")], params={"ttl": "1 day"})
+    do(f"remediations/{swept}/repeat", {"name": "weekly", "schedule": "weekly"})
+    for pk in (unlinked, swept, split):
+        do(f"remediations/{pk}/approve", {}, cast.approver)
+    assert (group.client.exists(WHOLE), group.client.exists(f"tenant:{SECRET}:order:7")) == (0, 0)
+    do(f"remediations/{unlinked}/undo", {"suffix": f":{SECRET}"}, cast.approver)
+    do(f"remediations/{unlinked}/comments", {"text": f"Restored {WHOLE}."})
+    bounds = {"instances": [instance.pk], "patterns": [BIG], "actions": ["unlink"], "max_bytes": 1, "lasts": "1 day"}
+    do("standing-approvals", {**bounds, "reason": "Nights."}, cast.approver)
+    Destination.objects.update(next_digest_at=timezone.now() - timedelta(days=1))
+    hear(later=True)
+    hear(later=True)
+    messages = [each.body.decode() for each in receiver.received]
+    assert all(f'"topic":"{topic}"' in str(messages) for topic in ("findings", "approvals", "results", "digest"))
+
+    root = User.objects.create_superuser("root")
+    headers, pages = {"Authorization": f"Bearer {issue_token(root, 'test')}"}, browse(root)
+    ids = sorted({instance.pk, *instance.findings.values_list("pk", flat=True), *range(1, 9)})
+
+    def everything():
+        answers = [(name, client.get(url, headers=headers)) for name, url in [*every_get(ids), ("metrics", "/metrics")]]
+        answers += [(name, pages.get(url)) for name, url in every_download(ids)]
+        assert [name for name, answer in answers if answer.status_code >= 500] == []
+        # What is neither data nor a download is a page, and pages show names.
+        return [
+            (name, content(answer))
+            for name, answer in answers
+            if "html" not in answer["Content-Type"] or name.startswith("/api/") or "Content-Disposition" in answer
+        ]
+
+    left = [*said, *(("message", text) for text in messages), *everything()]
+    assert {name: leaks(text)[0] for name, text in left if leaks(text)} == {}
+    assert SECRET in content(pages.get(instance.findings.get(pk=finding(BIG)).get_absolute_url()))
+
+    # The same search does find it once the instance stops masking.
+    Instance.objects.update(mask_key_names=False)
+    assert len({name for name, text in everything() if leaks(text)}) >= 20
