@@ -13,7 +13,7 @@ CHARTS_DRAWN = "[...document.querySelectorAll('.chart')].every((chart) => chart.
 _SERIOUS = """async (rules) => {
   const { violations } = await axe.run({ resultTypes: ["violations"], ...(rules && { runOnly: rules }) });
   return violations.filter(({ impact }) => ["serious", "critical"].includes(impact))
-    .map(({ id, nodes }) => `${id} (${nodes.length}): ${nodes[0].html.slice(0, 160)} ${nodes[0].any[0]?.message ?? ""}`);
+    .map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 160)} ${nodes[0].any[0]?.message ?? ""}`);
 }"""
 _FITS = "document.documentElement.scrollWidth <= innerWidth"
 
