@@ -2,12 +2,19 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from itertools import chain, islice
 
 from django.http import StreamingHttpResponse
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Where Excel's list separator is a semicolon, a cell can also start after one, whatever the quotes say.
+_FORMULA_START = re.compile(r'(?:\A|(?<=[;\t\r\n]))(?=[ "]*[-=+@\uff0b\uff0d\uff1d\uff20])|\A(?=[\t\r])')
+_SUSPECT = re.compile(r'\A[-=+@ "\uff0b\uff0d\uff1d\uff20]|[;\t\r\n]')
+# Excel starts a new cell with what one cannot hold. The rest of Base64 cannot call anything, so that stays whole.
+LONGEST_CELL = 32_000
+_BASE64 = re.compile(r"'?[A-Za-z0-9+/]*={0,2}")
 
 
 def csv_response(filename: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> StreamingHttpResponse:
@@ -28,4 +35,8 @@ def _lines(rows: Iterator[Sequence[object]]) -> Iterator[str]:
 
 
 def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+    if isinstance(cell, str):
+        text = _FORMULA_START.sub("'", cell) if _SUSPECT.search(cell) else cell
+        return text if len(text) <= LONGEST_CELL or _BASE64.fullmatch(text) else f"{text[:LONGEST_CELL]}…"
+    # Excel takes a time with an offset for text.
+    return cell.astimezone(UTC).isoformat(" ", "seconds")[:19] if isinstance(cell, datetime) else cell

@@ -17,7 +17,7 @@ from keywatch.refusals import Refusal
 from remediation import filing
 from remediation.models import Cleanup, Remediation
 from remediation.models.remediation import Proposal
-from remediation.remarks import checked_text
+from keywatch.remarks import checked_text
 from scans import schedules
 from scans.models import Instance
 

@@ -7,7 +7,7 @@ from remediation.actions.base import Action
 from remediation.actions.spread_copies import SpreadCopies
 from remediation.models import Remediation
 from remediation.steps.halts import Failure
-from scans.hot.wording import is_written_often
+from scans.analysis.advice.cooling import is_written_often
 from scans.models import Finding
 from scans.watching import charts, library, workflow
 

@@ -8,7 +8,7 @@ from keywatch.access.permissions import holds_anywhere
 from keywatch.audit.trail import record
 from keywatch.refusals import Conflict, Forbidden
 from remediation.models import Remediation, State, Stop
-from remediation.remarks import checked_text
+from keywatch.remarks import checked_text
 from remediation.transitions import wake
 
 

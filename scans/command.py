@@ -1,7 +1,7 @@
 """`keywatch scan`: find the big keys of a Redis or Valkey deployment, or of its RDB files.
 
 It writes nothing to the server. It exits 0 for a complete scan, 1 for one that is incomplete or a sample,
-and 2 if it could not start or a file is bad.
+2 if it could not start or a file is bad, and 3 if it found what --fail-on names.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from keywatch import keynames, units
 from keywatch.servers.errors import ServerError
 from keywatch.servers.pacing import PACES
 from keywatch.servers.target import Target, Tls, parse_address_map, parse_url
+from scans.analysis.cost import Severity, pattern_severity
 from scans.analysis.report import Report
 from scans.analysis.thresholds import Limits, Thresholds
 from scans.live.deployment import scan
@@ -28,7 +30,11 @@ def main(arguments: list[str]) -> int:
     parser = _parser()
     given = parser.parse_intermixed_args(arguments)
     try:
+        _check_html(given)
         report, hot = _look(given)
+        data = report.to_json() | (hot.to_json() if hot else {}) if given.json or given.html or given.fail_on else {}
+        if given.html:
+            _write_html(given, data)
     except (ValueError, OSError, ServerError) as error:
         if given.json:
             print(json.dumps({"complete": False, "gaps": [str(error)], "keys_scanned": 0, **_NOTHING_FOUND}))
@@ -37,7 +43,7 @@ def main(arguments: list[str]) -> int:
         return 130
     try:
         if given.json:
-            print(json.dumps(data := report.to_json() | (hot.to_json() if hot else {})), flush=True)
+            print(json.dumps(data), flush=True)
             sys.stderr.writelines(f"Incomplete: {gap}\n" for gap in data["gaps"])
         else:
             from scans.terminal import print_report
@@ -46,6 +52,11 @@ def main(arguments: list[str]) -> int:
     except BrokenPipeError:
         # Python would try to flush standard output again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if given.fail_on and (failing := _count_from(Severity[given.fail_on.upper()], data)):
+        print(
+            f"keywatch scan: {units.count(failing, 'finding')} of {given.fail_on} severity or worse.", file=sys.stderr
+        )
+        return 3
     return 0 if report.complete and (hot is None or hot.complete) else 1
 
 
@@ -61,6 +72,9 @@ def _parser() -> argparse.ArgumentParser:
     add, size, count = parser.add_argument, _checked(units.parse_size), _checked(units.parse_count)
     add("targets", metavar="TARGET", nargs="+", help=_TARGETS)
     add("--json", action="store_true", help="print the whole report as JSON")
+    add("--html", type=Path, metavar="FILE", help="also write the report as one self-contained web page")
+    levels = [level.name.lower() for level in Severity]
+    add("--fail-on", type=str.lower, choices=levels, help="exit 3 on a finding of this severity or worse")
     add("--pace", type=str.lower, choices=PACES, default="gentle", help="gentle (the default) is safe at any hour")
     add("--urgent", action="store_true", help="go on at a minimum pace where the scan would pause")
     add("--match", metavar="GLOB", type=keynames.parse, help="only keys that match, like 'cart:*'")
@@ -95,6 +109,36 @@ def _checked(parse: Callable[[str], int]) -> Callable[[str], int]:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return convert
+
+
+def _count_from(least: Severity, data: dict[str, Any]) -> int:
+    levels = [Severity[key["severity"].upper()] for key in [*data["big_keys"], *data["hot_keys"]]]
+    levels += [pattern_severity(row["bytes"], row["no_ttl_share"]) for row in data["patterns"] if row["crowded"]]
+    return sum(level >= least for level in levels)
+
+
+def _check_html(given: argparse.Namespace) -> None:
+    """Before the scan, which may take an hour."""
+    if not (path := given.html):
+        return
+    others = [Path(each).resolve() for each in [*filter(_is_file, given.targets), given.all_keys] if each]
+    if str(path) == "-" or path.is_dir() or path.resolve() in others or {".rdb", ".aof"} & set(path.suffixes):
+        raise ValueError(f"--html needs a file to write, like report.html, and not {path}.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ValueError(f"{path} cannot be written. Check that its folder exists, and is yours to write in.")
+
+
+def _write_html(given: argparse.Namespace, data: dict[str, Any]) -> None:
+    from scans.html_report import render
+
+    if snapshot := data["snapshot"]:
+        subject, db = ", ".join(source["node"] for source in data["sources"]), given.db
+        at = datetime.fromtimestamp(snapshot["saved_at"], UTC)
+    else:
+        target = _target(given)
+        subject, db, at = str(target.address), target.db, datetime.now(UTC)
+    report = {**data, "match": given.match and keynames.show(given.match)}
+    given.html.write_text(render(report, f"Scan of {subject}", at, db), "utf-8")
 
 
 def _target(given: argparse.Namespace) -> Target:

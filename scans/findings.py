@@ -6,9 +6,8 @@ from itertools import islice
 
 from django.db import transaction
 from django.db.models import QuerySet
-from django.utils import timezone
 
-from keywatch import keynames
+from keywatch import clock, keynames
 from keywatch.servers.measure import KeyState
 from scans import groups, lifecycle
 from scans.analysis.cost import key_severity
@@ -21,7 +20,7 @@ _FACTS = "label pattern node state severity type bytes estimated length encoding
 
 def upsert(instance: Instance, findings: Sequence[Finding], scan: Scan | None = None) -> None:
     """Store unsaved rows, open or near, reopening those that were resolved. Doing it twice changes nothing."""
-    now, rows = (scan and scan.snapshot_at) or timezone.now(), iter(findings)
+    now, rows = (scan and scan.snapshot_at) or clock.now(), iter(findings)
     patterns = {finding.pattern for finding in findings}
     # Each group is read once, since it counts the keys that join it.
     known: dict[tuple[str, str], FindingGroup] = {}
@@ -40,15 +39,22 @@ def upsert(instance: Instance, findings: Sequence[Finding], scan: Scan | None = 
 
 
 def resolve(findings: QuerySet[Finding], at: datetime | None = None) -> int:
-    resolved = {"state": Finding.State.RESOLVED, "resolved_at": at or timezone.now()}
+    resolved = {"state": Finding.State.RESOLVED, "resolved_at": at or clock.now()}
     return change(findings.filter(state=Finding.State.OPEN), lambda _, own: own.update(**resolved))
+
+
+def stop_tracking(findings: QuerySet[Finding]) -> None:
+    """For near keys that are near no longer. Only those that were findings once are kept."""
+    near = findings.filter(state=Finding.State.NEAR)
+    forget(near.filter(resolved_at=None))
+    change(near, lambda _, own: own.update(state=Finding.State.RESOLVED))
 
 
 def reopen(findings: QuerySet[Finding]) -> None:
     """For keys that an undo has brought back."""
-    back = lifecycle.coming_back("An undo brought it back.", timezone.now())
+    back = lifecycle.coming_back("An undo brought it back.", clock.now())
     reopened = {"state": Finding.State.OPEN, "resolved_at": None, **back}
-    change(findings.exclude(state=Finding.State.OPEN), lambda _, own: own.update(**reopened))
+    change(findings.exclude(resolved_at=None), lambda _, own: own.update(**reopened))
 
 
 def remeasured(instance: Instance, states: Mapping[int, KeyState]) -> None:
@@ -91,7 +97,7 @@ def _store(
     rows = instance.findings.filter(kind__in=kinds, db__in=databases, key_digest__in=digests).order_by()
     before = {(row.kind, row.db, row.key_digest): row for row in rows.defer("key", "label", "details")}
     near = {name: finding.state == Finding.State.NEAR for name, finding in unique.items()}
-    current, now = [], timezone.now()
+    current, now = [], clock.now()
     for name, finding in list(unique.items()):
         stored = before.get(name)
         if stored and scan and _is_outdated(scan, stored):

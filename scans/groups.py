@@ -17,7 +17,6 @@ _EMPTY: dict[str, Any] = {
     "raised_at": None,
 }
 _PATTERNS_PER_QUERY = 500
-_INSTANCES_PER_CHORE = 50
 
 
 def lock(instance_id: int) -> None:
@@ -37,21 +36,13 @@ def refresh(instance_id: int, patterns: Iterable[str]) -> None:
 def rebuild(instance_id: int) -> None:
     """Make all of an instance's groups from its findings. Decisions and comments stay."""
     lock(instance_id)
-    _never_raised().filter(instance=instance_id).update(raised_at=F("first_seen_at"))
+    never_raised().filter(instance=instance_id).update(raised_at=F("first_seen_at"))
     _recount(instance_id)
 
 
-def fill_missing() -> None:
+def never_raised() -> QuerySet[Finding]:
     """Findings that were stored before there were groups have no `raised_at` either."""
-    for _ in range(_INSTANCES_PER_CHORE):
-        waiting = _never_raised().order_by().values_list("instance", flat=True)[:1]
-        if not waiting:
-            return
-        rebuild(waiting[0])
-
-
-def _never_raised() -> QuerySet[Finding]:
-    return Finding.objects.filter(state__in=[Finding.State.OPEN, Finding.State.RESOLVED], raised_at=None)
+    return Finding.objects.filter(state__in=[Finding.State.OPEN, Finding.State.RESOLVED], raised_at=None).order_by()
 
 
 def _recount(instance_id: int, **scope: Any) -> None:

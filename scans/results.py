@@ -9,6 +9,7 @@ from keywatch import keynames
 from keywatch.servers.measure import LENGTH_COMMANDS
 from scans import findings
 from scans.analysis import cost
+from scans.analysis.big_keys import BigKey
 from scans.analysis.report import Report
 from scans.analysis.thresholds import compile_glob
 from scans.models import Finding, Scan
@@ -19,24 +20,8 @@ MOST_NEWER_SCANS = 20
 
 
 def store_findings(scan: Scan, report: Report) -> None:
-    rows = [
-        Finding(
-            kind=Finding.Kind.BIG_KEY,
-            db=key.db,
-            key=key.name,
-            label=keynames.show(key.name, LONGEST_LABEL),
-            pattern=pattern,
-            severity=cost.key_severity(key.state.type, key.state.length, key.state.bytes),
-            type=key.state.type,
-            bytes=key.state.bytes,
-            estimated=key.state.estimated,
-            length=key.state.length,
-            encoding=key.state.encoding,
-            ttl_ms=key.state.ttl_ms,
-            details={"exceeds": key.exceeds, **(key.details or {})},
-        )
-        for key, pattern in zip(report.big_keys, report.big_key_patterns(), strict=True)
-    ]
+    keys = [*report.big_keys, *report.near_keys]
+    rows = list(map(_of_key, keys, report.patterns_of(keys)))
     # A scan of some keys has not counted a pattern's others.
     rows += [_crowded(row, report) for row in report.patterns if row["crowded"] and not scan.match]
     findings.upsert(scan.instance, rows, scan)
@@ -68,6 +53,25 @@ def _defer_to_newer_scans(scan: Scan) -> None:
         _resolve_unseen(newer, newer.report, newer.as_of)
 
 
+def _of_key(key: BigKey, pattern: str) -> Finding:
+    return Finding(
+        kind=Finding.Kind.BIG_KEY,
+        state=Finding.State.OPEN if key.exceeds else Finding.State.NEAR,
+        db=key.db,
+        key=key.name,
+        label=keynames.show(key.name, LONGEST_LABEL),
+        pattern=pattern,
+        severity=cost.key_severity(key.state.type, key.state.length, key.state.bytes),
+        type=key.state.type,
+        bytes=key.state.bytes,
+        estimated=key.state.estimated,
+        length=key.state.length,
+        encoding=key.state.encoding,
+        ttl_ms=key.state.ttl_ms,
+        details={"exceeds": key.exceeds, **((key.details or {}) if key.exceeds else {"nearing": key.details})},
+    )
+
+
 def _crowded(row: dict[str, Any], report: Report) -> Finding:
     return Finding(
         kind=Finding.Kind.PATTERN,
@@ -85,7 +89,9 @@ def _crowded(row: dict[str, Any], report: Report) -> Finding:
 
 
 def _resolve_unseen(scan: Scan, summary: dict[str, Any], at: datetime | None) -> None:
-    unseen = scan.instance.findings.filter(state=Finding.State.OPEN, last_seen_at__lt=scan.as_of)
+    unseen = scan.instance.findings.filter(
+        state__in=[Finding.State.OPEN, Finding.State.NEAR], last_seen_at__lt=scan.as_of
+    )
     if not (scan.is_partial or summary["patterns_cut"]):
         findings.resolve(unseen.filter(kind=Finding.Kind.PATTERN), at)
     if summary["big_keys_cut"]:
@@ -98,7 +104,9 @@ def _resolve_unseen(scan: Scan, summary: dict[str, Any], at: datetime | None) ->
         if glob.match(name) and ("memory" not in details["exceeds"] or _can_size(scan, summary, type_name))
     ]
     for start in range(0, len(gone), findings.BATCH):
-        findings.resolve(Finding.objects.filter(pk__in=gone[start : start + findings.BATCH]), at)
+        some = Finding.objects.filter(pk__in=gone[start : start + findings.BATCH])
+        findings.resolve(some, at)
+        findings.stop_tracking(some)
 
 
 def _can_size(scan: Scan, summary: dict[str, Any], type_name: str) -> bool:

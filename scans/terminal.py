@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.table import Table
 
 from keywatch import keynames, units
-from scans.analysis import advice, cost
+from scans.analysis import cost
+from scans.analysis.advice.words import ttl_in_words
 from scans.analysis.report import Report
 from scans.live.shard import Progress
 
@@ -85,7 +86,7 @@ def _big_keys(report: Report, top: int, total: int) -> Table:
             keynames.show(state.type.encode()),
             "~" * state.estimated + units.size(state.bytes),
             "" if state.length is None else f"{state.length:,}",
-            advice.ttl_in_words(state.ttl_ms),
+            ttl_in_words(state.ttl_ms),
             "~" + units.duration(key.read_seconds),
             style=_STYLES[cost.key_severity(state.type, state.length, state.bytes).name.lower()],
         )

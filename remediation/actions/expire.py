@@ -21,9 +21,8 @@ from remediation.steps.pages import Indexes
 from remediation.steps.rounds import Round
 from remediation.steps.run import Run
 from remediation.steps.tombstones import NO_EXPIRY, Key
+from scans.analysis.cost import MOST_ELEMENTS_FREED_INLINE
 
-# Freeing this many elements on the main thread takes about 2.5 ms.
-MOST_ELEMENTS_FREED_INLINE = 5000
 OLD, NEW = 1, 2
 NO_KEY = -2
 

@@ -19,8 +19,7 @@ from remediation.steps.reshard import checks, control, course
 from remediation.steps.reshard.control import Move, Whereabouts
 from remediation.steps.run import Run
 from remediation.steps.tombstones import Key
-
-MOST_SHARDS = 4096
+from scans.analysis.sharding import MOST_SHARDS
 
 
 class Reshard(Action):

@@ -20,6 +20,8 @@ from remediation.actions import catalogue
 from remediation.actions.base import Action
 from remediation.admin.forms import RequestForm, attempt
 from remediation.models import Remediation
+from scans import advising
+from scans.analysis.advice.facts import Step
 from scans.models import Finding, Instance
 
 _SELECTION = "remediation.selection"
@@ -45,12 +47,19 @@ def actions_for(findings: list[Finding]) -> list[type[Action]]:
     return [action for action in catalogue().values() if all(suits(action, finding) for finding in findings)]
 
 
-@admin.action(description="Request a remedy for the selected keys")
+def may_take(finding: Finding, step: Step) -> bool:
+    """Advice cannot know whether applications follow rules, without which no key can be cooled."""
+    action = catalogue()[step.action]
+    return not action.cools or cooling.suits(action, finding)
+
+
+@admin.action(description="Request a remedy")
 def request_for_findings(
     page: admin.ModelAdmin, request: HttpRequest, findings: QuerySet[Finding]
 ) -> HttpResponse | None:
     chosen = list(findings.values_list("pk", "instance", "db", "kind")[: filing.MOST_NAMED_KEYS + 1])
-    if len(chosen) > filing.MOST_NAMED_KEYS or {row[1:] for row in chosen} != {(*chosen[0][1:3], Finding.Kind.BIG_KEY)}:
+    places, kinds = {row[1:3] for row in chosen}, {row[3] for row in chosen}
+    if len(chosen) > filing.MOST_NAMED_KEYS or len(places) != 1 or kinds != {Finding.Kind.BIG_KEY}:
         messages.error(request, f"Select up to {filing.MOST_NAMED_KEYS:,} big keys in one database of one instance.")
         return None
     # A thousand IDs do not fit in a URL. The token keeps an older tab from taking a newer selection.
@@ -62,19 +71,30 @@ def request_for_findings(
 class FilingPages(TeamAdmin):
     @route("add/", Role.DBA)
     def file(self, request: HttpRequest) -> HttpResponse:
-        """Its query names a `finding`, a `selection`, or an `instance` with perhaps a `key`, `pattern` and `db`."""
+        """Its query names a `finding`, a `selection`, or an `instance` with perhaps a `key`, `pattern` and `db`.
+
+        With a finding, `advice` names a step of its advice, which then fills in the parameters and the reason.
+        """
         query, instances = request.GET, visible(user_of(request), Instance.objects.all(), Role.DBA)
         findings = _findings_asked_for(request)
         if not findings and "instance" not in query:
             return self._ask_where(request, instances)
         instance = get_object_or_404(instances, pk=findings[0].instance_id if findings else _number(query["instance"]))
-        initial = {"db": query.get("db", 0), "keys": query.get("key", ""), "pattern": query.get("pattern", "")}
+        initial: dict[str, Any] = {"db": query.get("db", 0), "keys": query.get("key"), "pattern": query.get("pattern")}
         by_pattern = query.get("by") == "pattern" or "pattern" in query
         offered = [action for action in catalogue().values() if action.takes_patterns or not by_pattern]
         if findings:
             names = "\n".join(keynames.show(bytes(finding.key)) for finding in findings)
             initial, by_pattern = {"db": findings[0].db, "keys": names, "pattern": names}, findings[0].kind == "pattern"
             offered = actions_for(findings)
+        advised = (
+            advising.step_named(findings[0], query["advice"]) if len(findings) == 1 and "advice" in query else None
+        )
+        if advised:
+            advice, step = advised
+            offered = list(dict.fromkeys([*offered, catalogue()[step.action]]))
+            if query.get("action") == step.action:
+                initial |= {**step.params, **step.filters, "reason": f"{advice.title}. {advice.text}"}
         action = _chosen(request, offered, "")
         form = posted(RequestForm, request, instance=instance, action=action, by_pattern=by_pattern, initial=initial)
         if filed := attempt(form, lambda: filing.submit(user_of(request), form.draft())):

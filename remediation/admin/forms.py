@@ -9,10 +9,10 @@ from django.utils import timezone
 from keywatch import keynames
 from keywatch.fields import CountField, SizeField, parsed
 from keywatch.refusals import Refusal
+from keywatch.remarks import LONGEST_TEXT
 from remediation.actions.base import Action
 from remediation.durations import parse_duration, show_duration
 from remediation.filing import Draft
-from remediation.remarks import LONGEST_TEXT
 from remediation.steps.backup import BY_TYPE
 from remediation.steps.criteria import Criteria
 from scans.models import Instance

@@ -1,6 +1,5 @@
 """A reshard's plan: the shard count, the refusals, the preview, and what the application stands to lose."""
 
-import math
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
@@ -8,9 +7,9 @@ from typing import Any
 from django.utils import timezone
 
 from keywatch import keynames, units
-from keywatch.servers.slots import hash_tag, slot_of
+from keywatch.servers.slots import slot_of
 from keywatch_client.sharding.layout import Layout
-from remediation.actions.reshard import MOST_SHARDS, Reshard
+from remediation.actions.reshard import Reshard
 from remediation.models import Policy, Remediation
 from remediation.models.policy import matcher
 from remediation.resharding import snippets
@@ -20,16 +19,19 @@ from remediation.steps.link import Link
 from remediation.steps.listing import OWN_PREFIX
 from remediation.steps.reshard import checks, control, course, preview
 from remediation.steps.reshard.control import Move, Whereabouts, listing, show
+from scans.analysis.sharding import (
+    GROWTH_WINDOW,
+    LONGEST_KEY,
+    SHORTEST_TREND,
+    shard_count,
+    shards_needed,
+    spreading_template,
+)
 from scans.models import Finding, Observation
 from scans.monitoring import slow_commands
 
 PREVIEW_FORMAT = 1
-YEAR, GROWTH_WINDOW = timedelta(days=365), timedelta(days=90)
-# Over less than this, one burst would pass for a trend.
-SHORTEST_TREND = timedelta(hours=12)
-# Shards are not all equally long.
-HEADROOM = 1.15
-LONGEST_KEY = 1024
+YEAR = timedelta(days=365)
 WHOLE_READS = {"HGETALL", "HKEYS", "HVALS", "SMEMBERS", "SORT", "SORT_RO", "DUMP"}
 SPANNING_READS = ("ZRANGE", "ZREVRANGE", "ZUNION", "ZINTER", "ZDIFF", "SUNION", "SINTER", "SDIFF")
 
@@ -97,8 +99,8 @@ def _growth(request: Remediation, key: Shown) -> float | None:
 def _propose(request: Remediation, key: Shown, growth: float | None) -> tuple[int, str]:
     limits, length = request.instance.thresholds().limits_for(key.name + b":0"), max(key.length or 0, 1)
     then = length + (length if growth is None else growth)
-    needed = HEADROOM * then * max(1 / limits.elements, key.byte_count / length / limits.memory_bytes)
-    shards = min(2 ** max(math.ceil(math.log2(needed)), 1), MOST_SHARDS)
+    needed = shards_needed(then, key.byte_count / length, limits)
+    shards = shard_count(needed)
     basis = "No earlier scan shows its growth, so this allows for it to double"
     if growth is not None:
         basis = f"At the growth that scans have seen, it has {then:,.0f} elements in a year"
@@ -130,9 +132,7 @@ def _is_pinned(link: Link, layout: Layout) -> bool:
 
 
 def _spreading_template(layout: Layout) -> str:
-    """The number goes inside the tag, so that names keep the prefix that an ACL may want."""
-    tag = b"{" + (hash_tag(layout.key) or b"")
-    return keynames.show(layout.key.replace(tag + b"}", tag + layout.template.removeprefix(b"{key}") + b"}", 1))
+    return spreading_template(layout.key, layout.template.removeprefix(b"{key}"))
 
 
 def _warnings(request: Remediation, link: Link, move: Move, where: Whereabouts, largest: int) -> Iterator[str]:

@@ -2,13 +2,17 @@ from typing import Any
 
 from django import template
 from django.contrib.auth.models import User
+from django.db.models import QuerySet
+from django.urls import reverse
 
 from keywatch import keynames
 from keywatch.access.models import Role
 from keywatch.access.permissions import holds
 from remediation import cooling
-from remediation.admin.filing_pages import actions_for
+from remediation.admin.filing_pages import actions_for, may_take
+from remediation.models import Remediation
 from remediation.steps.tombstones import request_of
+from scans.analysis.advice.facts import Advice, Explanation
 from scans.models import Finding
 
 register = template.Library()
@@ -19,14 +23,8 @@ register.simple_tag(cooling.outcome, name="cooling_outcome")
 def remedies_for(finding: Finding, user: User) -> dict[str, Any]:
     """What can be requested for a finding, and what has been."""
     name, actions, requests = bytes(finding.key), actions_for([finding]), finding.instance.remediations
-    if finding.kind in (Finding.Kind.BIG_KEY, Finding.Kind.HOT_KEY):
-        related = requests.filter(db=finding.db, named_keys__digest=finding.key_digest)
-    elif finding.kind == Finding.Kind.PATTERN:
-        related = requests.filter(db=finding.db, pattern=keynames.show(name))
-    else:
-        related = requests.filter(action__in=[action.name for action in actions])
-    listed = list(related.select_related("requested_by")[:10])
-    is_free = finding.state == Finding.State.OPEN and not any(request.is_open for request in listed)
+    listed = list(_requests_for(finding).select_related("requested_by")[:10])
+    is_free = _is_free(finding, listed)
     return {
         "actions": [{"name": each.name, "label": each.label, "summary": each.summary} for each in actions if is_free],
         "may_request": holds(user, Role.DBA, finding),
@@ -34,3 +32,35 @@ def remedies_for(finding: Finding, user: User) -> dict[str, Any]:
         "cooled_by": next((each for each in listed if each.remedy.cools and each.started_at), None),
         "maker": requests.filter(pk=request_of(name) or 0).first(),
     }
+
+
+@register.simple_tag
+def linked_advice(finding: Finding, explanation: Explanation, user: User) -> list[tuple[Advice, list[tuple[str, str]]]]:
+    """Each piece of advice, with a label and a URL for each request that this user could file now."""
+    may_file = finding.instance.allow_remediation and holds(user, Role.DBA, finding)
+    may_file = may_file and _is_free(finding, list(_requests_for(finding)[:10]))
+    start = f"{reverse('admin:remediation_remediation_file')}?finding={finding.pk}"
+    return [
+        (
+            advice,
+            [
+                (step.label, f"{start}&action={step.action}&advice={step.name}")
+                for step in advice.steps
+                if may_file and may_take(finding, step)
+            ],
+        )
+        for advice in explanation.advice
+    ]
+
+
+def _is_free(finding: Finding, requests: list[Remediation]) -> bool:
+    return finding.state == Finding.State.OPEN and not any(request.is_open for request in requests)
+
+
+def _requests_for(finding: Finding) -> QuerySet[Remediation]:
+    requests = finding.instance.remediations
+    if finding.kind in Finding.KEY_KINDS:
+        return requests.filter(db=finding.db, named_keys__digest=finding.key_digest)
+    if finding.kind == Finding.Kind.PATTERN:
+        return requests.filter(db=finding.db, pattern=keynames.show(bytes(finding.key)))
+    return requests.filter(action__in=[action.name for action in actions_for([finding])])

@@ -1,121 +1,96 @@
 from base64 import b64decode
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
-from django.shortcuts import redirect
-from django.utils.html import format_html
+from django.shortcuts import redirect, render
 
 from keywatch import keynames
-from keywatch.pages import SeenValuesFilter, TeamAdmin, route
-from keywatch.servers.measure import NO_TTL, KeyState
-from keywatch.templatetags.keywatch import ago, pill, size
-from scans import charts, export
-from scans.analysis import advice
-from scans.analysis.tally import TTL_LABELS, TTL_LIMITS_MS
-from scans.models import Finding
+from keywatch.access.models import Role
+from keywatch.access.permissions import user_of
+from keywatch.pages import TeamAdmin, route
+from keywatch.refusals import Refusal
+from scans import advising, export, listing, triage
+from scans.admin import lists
+from scans.analysis import calculator
+from scans.analysis.advice import words
+from scans.analysis.advice.facts import Facts
+from scans.analysis.cost import COSTS
+from scans.analysis.tally import TTL_LABELS
+from scans.calculating import CalculatorForm
+from scans.charts import pattern_url
+from scans.models import Finding, Triage
+from scans.selection import FindingFilters
 from scans.watching.pages import hot_finding_page
 
 LONGEST_NAME_SHOWN = 4096
-
-
-class StateFilter(admin.SimpleListFilter):
-    """Open findings, unless asked otherwise."""
-
-    title = parameter_name = "state"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [("resolved", "Resolved"), ("all", "All")]
-
-    def choices(self, changelist: Any) -> Iterator[Any]:
-        default, *others = super().choices(changelist)
-        return iter([{**default, "display": "Open"}, *others])
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet) -> QuerySet:
-        return queryset if self.value() == "all" else queryset.filter(state=self.value() or Finding.State.OPEN)
-
-
-class TtlFilter(admin.SimpleListFilter):
-    title, parameter_name = "TTL", "ttl"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [(str(place), label) for place, label in enumerate(TTL_LABELS)]
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet) -> QuerySet:
-        edges = (NO_TTL, *TTL_LIMITS_MS, 2**63 - 1)
-        for place in range(len(TTL_LABELS)):
-            if self.value() == str(place):
-                return queryset.filter(ttl_ms__gte=edges[place], ttl_ms__lt=edges[place + 1])
-        return queryset
+_MENUS: dict[str, list[Any]] = {
+    "state": [("open", "Open"), ("resolved", "Resolved"), ("all", "Open or resolved"), ("near", "Nearing a threshold")],
+    "triage": [("", "Any triage"), ("attention", "Needs attention"), *Triage.choices],
+    "min_severity": lists.LEVELS,
+    "kind": lists.KINDS,
+    "type": [("", "Any type"), *zip(COSTS, COSTS, strict=True)],
+    "ttl": [("", "Any TTL"), *enumerate(TTL_LABELS)],
+}
 
 
 @admin.register(Finding)
 class FindingAdmin(TeamAdmin):
     menu = ("Watch", 20)
-    list_display = ["name", "level", "instance", "what", "memory", "elements", "ttl", "seen"]
-    list_filter = [StateFilter, "severity", "kind", "type", TtlFilter, ("instance", SeenValuesFilter)]
-    list_select_related = ["instance"]
-    search_fields = ["label", "pattern"]
-    search_help_text = "Part of a key's name, or a pattern like user:*:profile"
-    when_empty = "No open findings. They appear here when a scan finds a key over a threshold."
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         # Apps that build on findings add their bulk actions here.
         self.extra_actions: list[Callable[..., Any]] = []
 
-    @property
-    def actions(self) -> list[Any]:  # type: ignore[override]
-        return [*self.extra_actions, "download"]
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        return super().get_queryset(request).select_related("instance__environment", "assignee")
 
     def change_view(self, request: HttpRequest, object_id: str, *arguments: Any, **options: Any) -> HttpResponse:
         return redirect("../")
 
-    @admin.display(ordering="label")
-    def name(self, finding: Finding) -> str:
-        style = "" if finding.kind == Finding.Kind.SERVER else "key"
-        database = f" db {finding.db}" if finding.db else ""
-        return format_html('<span class="{}">{}</span><span class="quiet">{}</span>', style, finding.label, database)
-
-    @admin.display(ordering="severity", description="Severity")
-    def level(self, finding: Finding) -> str:
-        return pill(*finding.badge)
-
-    @admin.display(ordering="type")
-    def what(self, finding: Finding) -> str:
-        return finding.what
-
-    @admin.display(ordering="bytes", description="Size")
-    def memory(self, finding: Finding) -> str | None:
-        return (
-            format_html('<span class="number">{}{}</span>', "~" * finding.estimated, size(finding.bytes))
-            if finding.bytes
-            else None
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        try:
+            filters = lists.filters_of(request, FindingFilters)
+            matches = listing.Findings(user_of(request), filters)
+            if request.method == "POST":
+                chosen = lists.selected(request, matches.rows, self.get_queryset(request))
+                return self._act(request, chosen) or redirect(request.get_full_path())
+        except Refusal as refusal:
+            messages.error(request, str(refusal))
+            return redirect(request.get_full_path() if request.method == "POST" else request.path)
+        return self.page(
+            request,
+            "scans/finding_list.html",
+            "Findings",
+            searched_names=matches.are_few,
+            extra_actions=[(each.__name__, vars(each)["short_description"]) for each in self.extra_actions],
+            **lists.paged(request, matches.page),
+            **lists.filter_bar(request, filters, _MENUS),
+            **lists.triage_form(request),
         )
 
-    @admin.display(ordering="length", description="Length")
-    def elements(self, finding: Finding) -> str | None:
-        return None if finding.length is None else f"{finding.length:,}"
+    @route("export.csv")
+    def as_csv(self, request: HttpRequest) -> StreamingHttpResponse:
+        return export.findings_csv(_matching(request))
 
-    @admin.display(ordering="ttl_ms", description="TTL")
-    def ttl(self, finding: Finding) -> str | None:
-        return advice.ttl_in_words(finding.ttl_ms) if finding.kind == Finding.Kind.BIG_KEY else None
-
-    @admin.display(ordering="last_seen_at", description="Last seen")
-    def seen(self, finding: Finding) -> str:
-        return ago(finding.last_seen_at)
-
-    @admin.action(description="Download as CSV")
-    def download(self, request: HttpRequest, findings: QuerySet) -> StreamingHttpResponse:
-        return export.findings_csv(findings)
+    @route("export.json")
+    def as_json(self, request: HttpRequest) -> StreamingHttpResponse:
+        return export.findings_json(_matching(request))
 
     @route("<int:pk>/")
     def explain(self, request: HttpRequest, finding: Finding) -> HttpResponse:
+        facts = advising.facts(finding) if finding.kind in Finding.KEY_KINDS else None
+        shared = {
+            "explanation": advising.explanation(finding, facts),
+            "group": finding.group,
+            "timeline": lists.timeline(finding, finding.group),
+            **lists.triage_form(request, finding.instance_id),
+        }
         if finding.kind == Finding.Kind.HOT_KEY:
-            return hot_finding_page(self, request, finding)
-        history = list(finding.observations.order_by("-at")[:400])[::-1]
+            return hot_finding_page(self, request, finding, **shared)
         is_server = finding.kind == Finding.Kind.SERVER
         return self.page(
             request,
@@ -123,25 +98,53 @@ class FindingAdmin(TeamAdmin):
             finding.label,
             finding=finding,
             name=finding.label if is_server else keynames.show(bytes(finding.key), LONGEST_NAME_SHOWN),
-            explanation=_explain(finding),
-            length=advice.length_in_words(finding.type, finding.length),
-            ttl=advice.ttl_in_words(finding.ttl_ms),
-            pattern_url=finding.instance.findings_url(pattern=finding.pattern),
-            related_keys=[_related(finding, key) for key in finding.details.get("keys", [])],
-            history=history,
-            chart=charts.of_history(history) if len(history) > 1 else None,
+            length=words.length_in_words(finding.type, finding.length),
+            ttl=words.ttl_in_words(finding.ttl_ms),
+            pattern_url=pattern_url(finding.pattern, finding.instance_id),
+            related_keys=_related(finding),
+            **(_calculated(request, facts) if facts else {}),
+            **shared,
         )
 
+    @route("<int:pk>/calculator/")
+    def calculate(self, request: HttpRequest, finding: Finding) -> HttpResponse:
+        return render(request, "scans/finding_figures.html", _calculated(request, advising.facts(finding)))
 
-def _explain(finding: Finding) -> advice.Explanation:
-    if finding.kind == Finding.Kind.SERVER:
-        return advice.Explanation([finding.details["explanation"]], [finding.details["advice"]])
-    if finding.kind == Finding.Kind.PATTERN:
-        return advice.explain_pattern(finding.length or 0, finding.bytes, finding.details["no_ttl_share"])
-    facts = finding.type, finding.bytes, finding.length, finding.encoding, finding.ttl_ms, finding.estimated
-    return advice.explain_key(KeyState(*facts))
+    @route("<int:pk>/triage/", Role.DBA, post_only=True)
+    def decide(self, request: HttpRequest, finding: Finding) -> HttpResponse:
+        lists.decide(request, triage.decide, Finding.objects.filter(pk=finding.pk))
+        return redirect(finding)
+
+    @route("<int:pk>/comment/", Role.DBA, post_only=True)
+    def comment(self, request: HttpRequest, finding: Finding) -> HttpResponse:
+        triage.comment(user_of(request), finding, request.POST.get("text", ""))
+        return redirect(f"{finding.get_absolute_url()}#activity")
+
+    def _act(self, request: HttpRequest, chosen: QuerySet[Finding]) -> Any:
+        name = request.POST.get("action")
+        if name == "download":
+            return export.findings_csv(chosen)
+        if extra := next((each for each in self.extra_actions if each.__name__ == name), None):
+            return extra(self, request, chosen)
+        lists.decide(request, triage.decide, chosen)
+        return None
 
 
-def _related(finding: Finding, key: dict[str, Any]) -> dict[str, Any]:
-    name = b64decode(key["key_base64"])
-    return {**key, "name": name, "finding": Finding.of_key(finding.instance, key["db"], name).first()}
+def _matching(request: HttpRequest) -> QuerySet[Finding]:
+    return listing.Findings(user_of(request), lists.filters_of(request, FindingFilters)).rows()
+
+
+def _calculated(request: HttpRequest, facts: Facts) -> dict[str, Any]:
+    form = CalculatorForm(request.GET.dict(), advising.shape(facts))
+    estimate = calculator.estimate(form.shape()) if form.is_valid() else None
+    columns = estimate and [estimate.whole, *[estimate.sharded] * (estimate.sharded.keys > 1)]
+    is_measured = bool(facts.whole_reads_per_second)
+    return {"calculator": form, "estimate": estimate, "columns": columns, "reads_are_measured": is_measured}
+
+
+def _related(finding: Finding) -> list[dict[str, Any]]:
+    keys = [{**key, "name": b64decode(key["key_base64"])} for key in finding.details.get("keys", [])]
+    big = finding.instance.findings.filter(kind=Finding.Kind.BIG_KEY, db__in={key["db"] for key in keys})
+    own = big.filter(key_digest__in=[keynames.digest(key["name"]) for key in keys]).order_by()
+    found = {(each.db, bytes(each.key)): each for each in own}
+    return [{**key, "finding": found.get((key["db"], key["name"]))} for key in keys]

@@ -8,7 +8,6 @@ from typing import Any
 from django import forms
 from django.conf import settings
 from django.contrib import admin, messages
-from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -19,7 +18,7 @@ from keywatch.access.permissions import user_of, visible
 from keywatch.keyring import CannotDecrypt
 from keywatch.pages import TeamAdmin, route
 from keywatch.refusals import Refusal
-from scans.fleet import importing, registration, sheet
+from scans.fleet import bulk, importing, sheet
 from scans.fleet.settings_form import SCHEDULE_FIELDS, THRESHOLD_FIELDS, SettingsForm
 from scans.models import Credential, Environment
 
@@ -83,19 +82,12 @@ class FleetPages(TeamAdmin):
         credentials = visible(user, Credential.objects.filter(is_private=False), Role.ADMIN)
         form = BulkForm(request.POST if "apply" in request.POST else None, credentials)
         if form.is_valid():
-            edits = []
-            for instance in instances:
-                try:
-                    edits.append(registration.form_for(user, form.changes(), instance, tests_connection=False))
-                    if not edits[-1].is_valid():
-                        raise Refusal(" ".join(registration.problems(edits[-1])))
-                except (Refusal, ValidationError) as error:
-                    form.add_error(None, f"Nothing was changed. {instance}: {error}")
-                    break
+            try:
+                changed = bulk.edit(user, instances, form.changes())
+            except Refusal as refusal:
+                form.add_error(None, str(refusal))
             else:
-                for edit in edits:
-                    registration.save(user, edit)
-                messages.success(request, f"Changed {units.count(len(edits), 'instance')}.")
+                messages.success(request, f"Changed {units.count(changed, 'instance')}.")
                 return None
         title = f"Edit {units.count(instances.count(), 'instance')}"
         chosen = request.POST.getlist("_selected_action")

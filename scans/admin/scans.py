@@ -11,13 +11,14 @@ from keywatch.access.permissions import user_of
 from keywatch.pages import SeenValuesFilter, TeamAdmin, route
 from keywatch.templatetags.keywatch import ago, duration, pill, size
 from scans import charts, workflow
+from scans.admin.exports import ExportPages
 from scans.models import Finding, Scan
 
 MOST_PATTERN_ROWS = 100
 
 
 @admin.register(Scan)
-class ScanAdmin(TeamAdmin):
+class ScanAdmin(ExportPages, TeamAdmin):
     menu = ("Watch", 30)
     list_display = ["__str__", "result", "requested", "by", "took", "keys", "memory", "big_key_count"]
     list_filter = ["state", ("instance", SeenValuesFilter)]

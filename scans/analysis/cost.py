@@ -1,10 +1,8 @@
 """What a key costs the server, which is what its severity follows. All of these are estimates."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
-READ_SECONDS_PER_ELEMENT = 1e-6
-FREE_SECONDS_PER_ELEMENT = 0.5e-6
-COPY_BYTES_PER_SECOND = 1e9
 GIGABIT_BYTES_PER_SECOND = 125e6
 
 
@@ -15,23 +13,73 @@ class Severity(IntEnum):
     CRITICAL = 4
 
 
+class Line(NamedTuple):
+    per_element: float
+    per_byte: float
+
+    def at(self, count: float, data_bytes: float) -> float:
+        return self.per_element * count + self.per_byte * data_bytes
+
+
+class Costs(NamedTuple):
+    memory_bytes: Line
+    read_nanoseconds: Line
+    delete_nanoseconds: Line
+
+
+# As `python -m bench calibration.fit` prints them. Lists and streams are freed a packed node at a time.
+COSTS = {
+    "string": Costs(Line(56.9, 1.03), Line(16200, 0.378), Line(0, 0.0749)),
+    "hash": Costs(Line(47.2, 1.04), Line(97.7, 0.669), Line(103, 0.0937)),
+    "set": Costs(Line(44.9, 1.04), Line(174, 0.646), Line(86.2, 0.0345)),
+    "zset": Costs(Line(86.9, 1.11), Line(204, 0.547), Line(143, 0.0382)),
+    "list": Costs(Line(1.93, 1.01), Line(29.3, 0.565), Line(0, 0.0176)),
+    "stream": Costs(Line(10.2, 1.02), Line(203, 0.704), Line(0.663, 0.0251)),
+}
+# A module's type has not been measured. Most are trees of small allocations, as a hash is.
+_UNMEASURED = COSTS["hash"]
+# A larger collection is not left to expire where the main thread would have to free it.
+MOST_ELEMENTS_FREED_INLINE = 5000
+SEVERITY_SECONDS = (0.01, 0.05, 0.25)
+
+
 def elements(type_name: str, length: int | None) -> int:
     return 1 if type_name == "string" else length or 1
 
 
+def memory_bytes(type_name: str, count: int, bytes_each: float) -> float:
+    return COSTS.get(type_name, _UNMEASURED).memory_bytes.at(count, count * bytes_each)
+
+
+def data_bytes(type_name: str, length: int | None, byte_count: int) -> float:
+    """What is left of a key's memory without the server's overhead, and so about what a whole read sends."""
+    if type_name == "string" and length:
+        return length
+    line, count = COSTS.get(type_name, _UNMEASURED).memory_bytes, elements(type_name, length)
+    return max((byte_count - line.per_element * count) / line.per_byte, count)
+
+
 def read_seconds(type_name: str, length: int | None, byte_count: int) -> float:
     """How long every other client waits while the key is read whole."""
-    return elements(type_name, length) * READ_SECONDS_PER_ELEMENT + byte_count / COPY_BYTES_PER_SECOND
+    line = COSTS.get(type_name, _UNMEASURED).read_nanoseconds
+    return line.at(elements(type_name, length), data_bytes(type_name, length, byte_count)) / 1e9
 
 
-def delete_seconds(type_name: str, length: int | None) -> float:
+def delete_seconds(type_name: str, length: int | None, byte_count: int) -> float:
     """How long DEL blocks, or an expiry where lazy freeing is off."""
-    return elements(type_name, length) * FREE_SECONDS_PER_ELEMENT
+    line = COSTS.get(type_name, _UNMEASURED).delete_nanoseconds
+    return line.at(elements(type_name, length), data_bytes(type_name, length, byte_count)) / 1e9
+
+
+def harm_seconds(type_name: str, length: int | None, byte_count: int) -> float:
+    """How long one whole read holds the server, or a 10 Gbit link if that is longer."""
+    sending = data_bytes(type_name, length, byte_count) / (10 * GIGABIT_BYTES_PER_SECOND)
+    return max(read_seconds(type_name, length, byte_count), sending)
 
 
 def key_severity(type_name: str, length: int | None, byte_count: int) -> Severity:
-    seconds = read_seconds(type_name, length, byte_count)
-    return Severity(1 + sum(seconds >= limit for limit in (0.01, 0.05, 0.25)))
+    seconds = harm_seconds(type_name, length, byte_count)
+    return Severity(1 + sum(seconds >= limit for limit in SEVERITY_SECONDS))
 
 
 def pattern_severity(byte_count: int, no_ttl_share: float | None) -> Severity:

@@ -32,6 +32,7 @@ class Report:
     sampled: bool = False
     sizes_estimated: bool = False
     big_keys: list[BigKey] = field(default_factory=list)
+    near_keys: list[BigKey] = field(default_factory=list)
     # For a report on RDB files: `saved_at`, and what only files tell.
     snapshot: dict[str, Any] | None = None
 
@@ -39,6 +40,9 @@ class Report:
         """Call it once the tally has everything."""
         self.tally.patterns.tidy()
         self.big_keys = self.tally.big_keys.worst_first()
+        # SCAN may give a key twice, and it may have crossed a threshold in between.
+        big = {(key.db, key.name) for key in self.big_keys}
+        self.near_keys = [key for key in self.tally.near_keys.closest_first() if (key.db, key.name) not in big]
 
     @property
     def complete(self) -> bool:
@@ -68,12 +72,12 @@ class Report:
             )
         return sorted((row for row in rows if row["keys"]), key=lambda row: (-row["bytes"], row["pattern"]))
 
-    def big_key_patterns(self) -> list[str]:
+    def patterns_of(self, keys: list[BigKey]) -> list[str]:
         table = self.tally.patterns
         found = [
             pattern
-            for start in range(0, len(self.big_keys), 5000)
-            for pattern in table.pattern_of([key.name for key in self.big_keys[start : start + 5000]])
+            for start in range(0, len(keys), 5000)
+            for pattern in table.pattern_of([key.name for key in keys[start : start + 5000]])
         ]
         return [keynames.show(pattern if pattern in table.rows else OTHER) for pattern in found]
 
@@ -117,8 +121,8 @@ class Report:
         }
 
     def to_json(self) -> dict[str, Any]:
-        keys = [_big_key(key, pattern) for key, pattern in zip(self.big_keys, self.big_key_patterns(), strict=True)]
-        return {**self.summary(), "big_keys": keys, "hot_keys": [], "hot_keys_checked": False}
+        big, near = (list(map(_big_key, keys, self.patterns_of(keys))) for keys in (self.big_keys, self.near_keys))
+        return {**self.summary(), "big_keys": big, "near_keys": near, "hot_keys": [], "hot_keys_checked": False}
 
     def _cuts(self) -> list[str]:
         cuts = []
@@ -160,5 +164,5 @@ def _big_key(key: BigKey, pattern: str) -> dict[str, Any]:
         "exceeds": key.exceeds,
         "severity": cost.key_severity(state.type, state.length, state.bytes).name.lower(),
         "pattern": pattern,
-        **(key.details or {}),
+        **((key.details or {}) if key.exceeds else {"nearing": key.details}),
     }

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from keywatch.servers.measure import NO_TTL, KeyState
 from scans.analysis import patterns
 from scans.analysis.big_keys import BigKey, BigKeys
+from scans.analysis.near_keys import NearKeys
 from scans.analysis.patterns import PatternTable
 from scans.analysis.spread import Spread
 from scans.analysis.thresholds import Thresholds
@@ -51,7 +52,7 @@ class Tally:
     def __init__(self, *, in_cluster: bool = False) -> None:
         self.keys_seen = 0
         self.patterns = PatternTable()
-        self.big_keys = BigKeys()
+        self.big_keys, self.near_keys = BigKeys(), NearKeys()
         self.spread = Spread() if in_cluster else None
         # Sizes are by power of two, TTLs by place in TTL_LABELS, and expiries by Unix minute.
         self.counts: dict[str, Counter[Any]] = {name: Counter() for name in _COUNTERS}
@@ -81,9 +82,12 @@ class Tally:
     def judge(
         self, db: int, name: bytes, key: KeyState, thresholds: Thresholds, details: dict[str, int] | None = None
     ) -> None:
-        """List a key if it is big. This does not count it."""
-        if exceeds := thresholds.limits_for(name).exceeded_by(key):
+        """List a key if it is big, or nearly so. This does not count it."""
+        limits = thresholds.limits_for(name)
+        if exceeds := limits.exceeded_by(key):
             self.big_keys.add(BigKey(db, name, key, exceeds, details))
+        else:
+            self.near_keys.consider(db, name, key, limits)
 
     def add_groups(self, groups: Groups) -> None:
         """Count keys of which everything is known."""
@@ -129,6 +133,7 @@ class Tally:
         self.keys_seen += other.keys_seen
         self.patterns.merge(other.patterns)
         self.big_keys.merge(other.big_keys)
+        self.near_keys.merge(other.near_keys)
         if other.spread:
             self.spread = self.spread or Spread()
             self.spread.merge(other.spread)
@@ -141,6 +146,7 @@ class Tally:
             "keys_seen": self.keys_seen,
             "patterns": self.patterns.to_state(),
             "big_keys": self.big_keys.to_state(),
+            "near_keys": self.near_keys.to_state(),
             "spread": self.spread and self.spread.to_state(),
             "counts": {name: list(counter.items()) for name, counter in self.counts.items()},
             "streams": self.streams,
@@ -152,6 +158,8 @@ class Tally:
         tally.keys_seen, tally.streams = state["keys_seen"], list(state["streams"])
         tally.patterns = PatternTable.from_state(state["patterns"])
         tally.big_keys = BigKeys.from_state(state["big_keys"])
+        if "near_keys" in state:
+            tally.near_keys = NearKeys.from_state(state["near_keys"])
         tally.spread = state["spread"] and Spread.from_state(state["spread"])
         tally.counts = {name: Counter(dict(items)) for name, items in state["counts"].items()}
         return tally

@@ -29,6 +29,8 @@ class Thresholds:
     pattern_keys: int = 500_000
 
     def limits_for(self, name: bytes) -> Limits:
+        if not self.rules:
+            return self.limits
         return next((limits for glob, limits in self._compiled if glob.match(name)), self.limits)
 
     @cached_property

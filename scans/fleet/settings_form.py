@@ -7,8 +7,10 @@ from django.core.validators import MinValueValidator
 
 from keywatch.fields import CountField, SizeField, parsed
 from scans import schedules
+from scans.models import ThresholdRule
 
 _POSITIVE = [MinValueValidator(1)]
+MOST_RULES = 100
 LIMIT_FIELDS = ["string_bytes", "collection_length", "memory_bytes"]
 THRESHOLD_FIELDS = [*LIMIT_FIELDS, "pattern_keys"]
 SCHEDULE_FIELDS = ["schedule", "quiet_hours", "time_zone"]
@@ -20,6 +22,12 @@ class LimitsForm(forms.ModelForm):
         label="Big collection", required=False, validators=_POSITIVE, help_text="By default 5,000 elements."
     )
     memory_bytes = SizeField(label="Big in memory", required=False, validators=_POSITIVE, help_text="By default 5 MiB.")
+
+
+class RuleForm(LimitsForm):
+    class Meta:
+        model = ThresholdRule
+        fields = ["pattern", *LIMIT_FIELDS]
 
 
 class SettingsForm(LimitsForm):

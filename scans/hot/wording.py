@@ -46,25 +46,3 @@ def explain(key: HotKey) -> list[str]:
     if key.absorbed_per_second:
         sentences.append(f"Applications keep another {key.absorbed_per_second:,.0f} reads a second from reaching it.")
     return sentences
-
-
-def is_written_often(reads: float, writes: float) -> bool:
-    """More than once a second, and in more than one call of a hundred."""
-    return writes > max(1, reads / 100)
-
-
-def advise(key: HotKey) -> list[str]:
-    advice = []
-    if key.missing:
-        advice.append("Store a placeholder with a short TTL, or cache the miss in the application.")
-    if is_written_often((key.reads_per_second or 0) + key.absorbed_per_second, key.writes_per_second or 0):
-        advice.append(
-            f"It is written {key.writes_per_second:,.0f} times a second, so a cached value would nearly always be out "
-            "of date. Split it instead: stock buckets for a counter, shards for a hash."
-        )
-    else:
-        advice.append("Cache it in each application process for a second or two. That removes nearly all reads.")
-        advice.append("In a cluster, copies on several nodes share the reads. Replicas can take some too.")
-    if key.big:
-        advice.append("Make it smaller: compress it, or read only the part that is needed.")
-    return advice

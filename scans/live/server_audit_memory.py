@@ -8,7 +8,7 @@ from keywatch.servers.measure import NO_TTL
 from keywatch.servers.slots import slot_of
 from keywatch.servers.vitals import memory_share
 from scans.analysis.big_keys import BigKey
-from scans.analysis.cost import Severity, delete_seconds
+from scans.analysis.cost import Severity
 from scans.live.load_nodes import Node, not_allowed
 from scans.live.server_audit import (
     EVICTION,
@@ -67,8 +67,8 @@ def _blocks_on_expiry(key: BigKey) -> bool:
 
 
 def _lazyfree_problem(off: dict[str, list[Node]], doomed: list[BigKey]) -> Problem:
-    doomed.sort(key=lambda key: -delete_seconds(key.state.type, key.state.length))
-    worst = delete_seconds(doomed[0].state.type, doomed[0].state.length) if doomed else 0
+    doomed.sort(key=lambda key: -key.delete_seconds)
+    worst = doomed[0].delete_seconds if doomed else 0
     nodes = listing(node.address for nodes in off.values() for node in nodes)
     if off:
         headline = "Lazy freeing is off"
@@ -87,7 +87,7 @@ def _lazyfree_problem(off: dict[str, list[Node]], doomed: list[BigKey]) -> Probl
             key.db,
             key.name,
             f"Had {units.duration((key.state.ttl_ms or 0) / 1000)} to live when last seen, and would block for about "
-            f"{units.duration(delete_seconds(key.state.type, key.state.length))}.",
+            f"{units.duration(key.delete_seconds)}.",
         )
         for key in doomed[:MOST_KEYS_NAMED]
     ]

@@ -10,6 +10,7 @@ from keywatch import units
 from keywatch.servers import slots
 from keywatch.servers.capabilities import Capabilities, probe
 from keywatch.servers.connection import Connection
+from keywatch.servers.distrust import KEYSPACE_SLACK, MOST_ITEMS, Paging, making_sense_of
 from keywatch.servers.errors import Refused, ServerError, Unreachable
 from keywatch.servers.pacing import Governor, Work
 from keywatch.servers.reading import Reader, open_reader
@@ -27,10 +28,13 @@ from scans.live.walk import Misses, Sizes, Walk, floor_bytes
 CHECKPOINT_SECONDS = 3
 REPORT_SECONDS = 0.5
 SAMPLE_SECONDS = 4
+# A slice or a sample goes on until it has seen a key, but not through empty pages for ever.
+EMPTY_EFFORT = 100_000
 # Long enough in all for a failover or a restart.
 RETRY_SECONDS = (0.5, 2, 4)
 MOST_RESTARTS = 3
 LONGEST_PAUSE_SECONDS = 600
+LONGEST_UNBROKEN_SECONDS = 6 * 3600
 
 
 class Progress(NamedTuple):
@@ -66,7 +70,7 @@ class ShardScan:
     def run(self) -> float | None:
         """One slice. Returns the seconds to wait before the next, or None once `state` is final."""
         try:
-            with ExitStack() as connections:
+            with making_sense_of(self.state.node or self._target.address), ExitStack() as connections:
                 if not self._scan(connections.enter_context):
                     return 0
         except ServerError as error:
@@ -178,14 +182,16 @@ class ShardScan:
                 state.gaps.append(f"Database {db} was not seen: {reader.address} refused to SELECT it.")
                 state.databases.pop(0)
                 continue
-            walk = Walk(
-                pipeline, sizes, db, state.current, state.misses, options.thresholds, floor, options.match, state.cursor
-            )
+            # An account that may use neither INFO nor DBSIZE is told no size.
+            size = keys or (0 if reader.run_id else MOST_ITEMS)
+            place = state.cursor, Paging(reader.address, size, KEYSPACE_SLACK, state.effort)
+            walk = Walk(pipeline, sizes, db, state.current, state.misses, options.thresholds, floor, options.match, *place)
+            walk.probes_near_keys = reader.no_touch
             until = saved_at + CHECKPOINT_SECONDS
             if options.sample:
                 until = time.monotonic() + (started + SAMPLE_SECONDS - time.monotonic()) / len(state.databases)
             self._walk(walk, governor, until)
-            state.cursor, state.visited = walk.cursor, state.visited + walk.visited
+            state.cursor, state.visited, state.effort = walk.cursor, state.visited + walk.visited, walk.paging.effort
             if options.sample and not walk.finished:
                 state.sampled = True
                 if not walk.visited:
@@ -198,11 +204,12 @@ class ShardScan:
                 # With no run ID, a new connection could not tell whether it has reached the same process.
                 if self._checkpoint() and reader.run_id:
                     return False
-                saved_at = time.monotonic()
+                if (saved_at := time.monotonic()) > started + LONGEST_UNBROKEN_SECONDS and not reader.run_id:
+                    raise _GaveUp(f"Without INFO, a scan may take {units.duration(LONGEST_UNBROKEN_SECONDS)} at most.")
         return True
 
     def _walk(self, walk: Walk, governor: Governor, until: float) -> None:
-        state, checked_at = self.state, time.monotonic()
+        state, checked_at, effort = self.state, time.monotonic(), walk.paging.effort
 
         def keep_listing() -> bool:
             nonlocal checked_at
@@ -214,7 +221,7 @@ class ShardScan:
                 raise _GaveUp(f"It was paused for {waited}: {verdict.cause}. An urgent scan would go on.")
             if now > self._reported_at + REPORT_SECONDS:
                 self._report(verdict.sentence, walk.visited)
-            return not verdict.paused and (now < until or not walk.visited)
+            return not verdict.paused and (now < until or not (walk.visited or walk.paging.effort > effort + EMPTY_EFFORT))
 
         walk.run(keep_listing)
         while governor.review().paused and not walk.finished and time.monotonic() < until:
@@ -226,7 +233,7 @@ class ShardScan:
         if state.databases:
             state.current.patterns.settle_in(state.databases.pop(0)[0])
             state.done.merge(state.current)
-            state.current, state.cursor = Tally(in_cluster=bool(state.slots)), "0"
+            state.current, state.cursor, state.effort = Tally(in_cluster=bool(state.slots)), "0", 0
 
     def _check_slots(self, primary: Connection | None) -> None:
         """A key whose slot moves during the scan can be missed on both nodes."""

@@ -11,13 +11,16 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from keywatch.servers import measure
 from keywatch.servers.connection import Command, pack
+from keywatch.servers.distrust import Paging
 from keywatch.servers.errors import Refused
 from keywatch.servers.measure import KeyState
 from keywatch.servers.pacing import BatchSize, Pace
 from keywatch.servers.slots import slot_of
+from scans.analysis.near_keys import MOST_PROBES
 from scans.analysis.tally import Sample, Tally
 from scans.analysis.thresholds import Thresholds
 from scans.live.pipeline import Batch, Errand, Pipeline
@@ -32,6 +35,7 @@ _DESCRIBING = b"*2\r\n$4\r\nTYPE\r\n$%d\r\n%b\r\n*2\r\n$4\r\nPTTL\r\n$%d\r\n%b\r
 # it may share a CPU with the server.
 ANALYSIS_BATCH, GENTLE_ANALYSIS_BATCH = 4000, 400
 LONGEST_LISTING_SECONDS = 0.002
+MOST_CODES = 10
 MOST_WAITING_NAME_BYTES = 16 * 1024**2
 
 
@@ -61,7 +65,8 @@ class Misses:
             self.moved_slots.add(slot_of(name))
         # A key that changes type each time it is asked is being rewritten, not missed.
         elif refusal.code != "WRONGTYPE":
-            self.refusals[refusal.code[:20]] += 1
+            code = refusal.code[:20]
+            self.refusals[code if code in self.refusals or len(self.refusals) < MOST_CODES else "ERR"] += 1
 
 
 class Sizes:
@@ -97,9 +102,12 @@ class Walk:
     floor: int | None
     match: bytes | None
     cursor: str
+    paging: Paging
     # Keys that SCAN has passed, whether or not they matched.
     visited: int = 0
     finished: bool = False
+    # Measuring a key counts as using it, unless the connection is NO-TOUCH.
+    probes_near_keys: bool = False
 
     def __post_init__(self) -> None:
         self._is_listing = False
@@ -150,6 +158,7 @@ class Walk:
         if isinstance(reply, Refused):
             raise reply
         cursor, names = reply
+        self.paging.turn(max(count, len(names)), self.cursor, cursor.decode())
         self.cursor, self.finished, self._is_listing = cursor.decode(), cursor == b"0", False
         self.visited += count if self.match else len(names)
         (self._candidates if self.floor is None else self._listed).extend(names)
@@ -173,6 +182,8 @@ class Walk:
         names, sizes = self._sized, np.array(self._their_sizes, np.int64)
         self._sized, self._their_sizes = [], []
         is_small = sizes < (self.floor or 0)
+        if self.probes_near_keys and self.tally.near_keys.probes < MOST_PROBES:
+            is_small[self._choose_probes(sizes, is_small)] = False
         if not is_small.all():
             self._candidates += [names[at] for at in np.flatnonzero(~is_small).tolist()]
             names, sizes = list(compress(names, is_small.tolist())), sizes[is_small]
@@ -181,6 +192,14 @@ class Walk:
         if self._measured:
             self.tally.add_measured(self.db, self._measured, self.thresholds)
             self._measured = {}
+
+    def _choose_probes(self, sizes: NDArray[np.int64], is_small: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """A key just under the floor may be nearing a threshold. A fixed number of those are measured too."""
+        near, lowest = self.tally.near_keys, self.thresholds.lowest
+        least = near.least_share * min(lowest.string_bytes, 2 * lowest.elements, lowest.memory_bytes)
+        places = np.flatnonzero(is_small & (sizes >= least))[: MOST_PROBES - near.probes]
+        near.probes += len(places)
+        return places
 
     def _describe(self, samples: list[Sample]) -> Errand:
         packed = _fill(_DESCRIBING, [sample.name for sample in samples], uses=2)

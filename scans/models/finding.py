@@ -1,4 +1,6 @@
 import builtins
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from django.conf import settings
 from django.db import models
@@ -9,6 +11,9 @@ from keywatch import keynames
 from scans.analysis.cost import Severity
 from scans.models.instance import Instance
 from scans.models.scan import Scan
+
+if TYPE_CHECKING:
+    from scans.models.triage import FindingGroup
 
 SEVERITIES = [(level.value, level.name.title()) for level in Severity]
 
@@ -21,10 +26,18 @@ class Triage(models.TextChoices):
     BACK = "back_again", "Back again"
 
 
+TRIAGE_TONES: dict[str, str] = {Triage.NEW: "busy", Triage.BACK: "high", Triage.ACCEPTED: "good"}
 # Nobody has decided on these yet.
 UNDECIDED = (Triage.NEW, Triage.BACK)
-# Nobody has put these aside.
+PUT_ASIDE = (Triage.SNOOZED, Triage.ACCEPTED)
 ACTIVE = (*UNDECIDED, Triage.ACKNOWLEDGED)
+
+
+def _sorted_by(name: str, *order: str) -> models.Index:
+    """It holds every column that lists filter on, so that no filter has to read the table."""
+    filtered = ["instance", "kind", "triage", "severity", "type", "assignee", "ttl_ms", "bytes", "raised_at", "pattern"]
+    rest = [column for column in filtered if f"-{column}" not in order]
+    return models.Index(fields=["state", *order, "id", *rest], name=name)
 
 
 class Triaged(models.Model):
@@ -40,6 +53,10 @@ class Triaged(models.Model):
 
     class Meta:
         abstract = True
+
+    @property
+    def triage_badge(self) -> tuple[str, str]:
+        return self.get_triage_display(), TRIAGE_TONES.get(self.triage, "")
 
 
 class Finding(Triaged):
@@ -64,7 +81,7 @@ class Finding(Triaged):
     NEEDS_ATTENTION = models.Q(state="open", triage__in=ACTIVE)
     team_path = "instance__team"
 
-    instance = models.ForeignKey(Instance, models.CASCADE, related_name="findings")
+    instance = models.ForeignKey(Instance, models.CASCADE, related_name="findings", db_index=False)
     kind = models.CharField(max_length=20, choices=Kind.choices)
     db = models.PositiveIntegerField("database", default=0)
     # The key's name; for the other kinds, the pattern or the name of the check.
@@ -105,8 +122,16 @@ class Finding(Triaged):
             models.UniqueConstraint(fields=["instance", "kind", "db", "key_digest"], name="one_finding_per_subject")
         ]
         indexes = [
-            models.Index(fields=["state", "-severity", "-bytes"]),
-            models.Index(fields=["state", "-raised_at"], name="findings_by_raising"),
+            _sorted_by("findings_worst_first", "-severity", "-bytes"),
+            _sorted_by("findings_largest_first", "-bytes"),
+            _sorted_by("findings_newest_first", "-raised_at"),
+            models.Index(fields=["instance", "raised_at"], name="findings_by_raising"),
+            models.Index(fields=["key_digest"], name="findings_by_name"),
+            models.Index(
+                fields=["assignee", "instance", "kind", "pattern", "state"],
+                condition=models.Q(assignee__isnull=False),
+                name="findings_assigned",
+            ),
             models.Index(fields=["instance", "kind", "pattern", "state"], name="findings_by_group"),
             models.Index(fields=["snoozed_until"], condition=models.Q(triage="snoozed"), name="findings_snoozed"),
         ]
@@ -138,6 +163,10 @@ class Finding(Triaged):
     def rate(self) -> float | None:
         """A hot key's operations per second, where its source gives them."""
         return self.details.get("ops_per_second")  # type: ignore[no-any-return]
+
+    @cached_property
+    def group(self) -> "FindingGroup | None":
+        return self.instance.finding_groups.filter(kind=self.kind, pattern=self.pattern).first()
 
     @classmethod
     def of_key(cls, instance: Instance, db: int, key: builtins.bytes) -> "models.QuerySet[Finding]":

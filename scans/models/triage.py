@@ -4,7 +4,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from scans.analysis.cost import Severity
-from scans.models.finding import Finding, Triage, Triaged
+from scans.models.finding import ACTIVE, PUT_ASIDE, TRIAGE_TONES, Finding, Triaged
 from scans.models.instance import Instance
 
 
@@ -68,8 +68,18 @@ class FindingGroup(Triaged):
         return Severity(level).name.lower() if level else "good"
 
     @property
-    def counts(self) -> dict[Triage, int]:
-        return {triage: getattr(self, f"{triage.value}_count") for triage in Triage}
+    def badge(self) -> tuple[str, str]:
+        return self.tone.title() if self.open_count else "Resolved", self.tone
+
+    @property
+    def badges(self) -> list[tuple[str, str]]:
+        """How its open findings stand, as labels and tones."""
+        counts = {triage: getattr(self, f"{triage.value}_count") for triage in (*ACTIVE, *PUT_ASIDE)}
+        return [
+            (each.label if count == self.open_count else f"{count:,} {each.label.lower()}", TRIAGE_TONES.get(each, ""))
+            for each, count in counts.items()
+            if count
+        ]
 
 
 class Comment(models.Model):

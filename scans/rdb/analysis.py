@@ -1,5 +1,6 @@
 """One file through the one analysis."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -83,8 +84,6 @@ class _Analysis:
         self._shapes, self._tags = grouping.Table(counter["shapes"]), grouping.Table(counter["tags"])
         counter["minutes"], counter["chosen"] = self._minutes.ctypes.data, self._chosen.ctypes.data
         counter["slots"] = self._slots.ctypes.data if scope.in_cluster else 0
-        for name in ("string_bytes", "elements", "memory_bytes"):
-            counter[name] = getattr(scope.thresholds.lowest, name)
         self.idle_keys, self.idle_bytes = np.zeros((2, len(IDLE_LIMITS) + 1), np.int64)
         self.most_used: list[dict[str, Any]] = []
 
@@ -93,6 +92,9 @@ class _Analysis:
             self._leave_database()
             self._db = batch.db
         keys, self._counter["now_ms"] = batch.keys, now_ms
+        # The bar rises as the list of near keys fills, so that Python sees few of the keys that would not make it.
+        for measure, limit in vars(self._thresholds.lowest).items():
+            self._counter[measure] = min(math.ceil(limit * self._done.near_keys.least_share) - 1, limit)
         found = native.call(grouping.count, self._counter.ctypes.data, keys.ctypes.data, len(keys))
         chosen = keys[self._chosen[:found]]
         for name, key in zip(batch.names(chosen), chosen.tolist(), strict=True):

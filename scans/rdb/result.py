@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keywatch import keynames, units
+from keywatch import formats, keynames, units
 from scans.analysis.report import Report
 from scans.analysis.skew import Node
 from scans.analysis.tally import Tally
@@ -41,9 +41,9 @@ class FileResult:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "FileResult":
+        formats.require(saved["format"], FORMAT, "This file's result")
         fields = {**saved, "header": Header(**saved["header"]), "tally": Tally.from_state(saved["tally"])}
-        if fields.pop("format") != FORMAT:
-            raise BadFile(f"{saved['label']} was read by another version of Keywatch. Read it again.")
+        del fields["format"]
         return cls(**fields)
 
 

@@ -83,7 +83,7 @@ class HotPages(TeamAdmin):
         return redirect("admin:scans_instance_hot_tokens", instance.pk)
 
 
-def hot_finding_page(admin: TeamAdmin, request: HttpRequest, finding: Finding) -> HttpResponse:
+def hot_finding_page(admin: TeamAdmin, request: HttpRequest, finding: Finding, **context: Any) -> HttpResponse:
     key, instance = HotKey.from_json(finding.details), finding.instance
     reach = library.reach(instance, finding.db, key.name)
     growth = request.GET["growth"] if request.GET.get("growth") in GROWTHS else GROWTHS[0]
@@ -95,8 +95,7 @@ def hot_finding_page(admin: TeamAdmin, request: HttpRequest, finding: Finding) -
         finding=finding,
         key=key,
         figures=wording.figures(key),
-        costs=wording.explain(key),
-        advice=wording.advise(key),
+        **context,
         reach=reach,
         outlook=outlook,
         outlook_chart=outlook and charts.of_what_if(outlook),

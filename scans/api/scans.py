@@ -1,0 +1,89 @@
+from datetime import datetime
+from typing import Any, Literal
+
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from ninja import Field, Router, Schema, Status
+from ninja.pagination import paginate
+
+from keywatch.access.permissions import user_of, visible
+from keywatch.api import find
+from scans import export, workflow
+from scans.fleet.instance_form import LARGEST_DB
+from scans.models import Instance, Scan
+
+router = Router()
+
+
+class NewScan(Schema):
+    instance: int
+    pace: Literal["gentle", "full"] = "gentle"
+    urgent: bool = False
+    match: str = Field("", max_length=500, pattern=r"^[^\x00]*$")
+    db: int | None = Field(None, ge=0, le=LARGEST_DB)
+    sample: bool = False
+
+
+class ScanOut(Schema):
+    id: int
+    instance: int = Field(alias="instance_id")
+    state: Scan.State = Field(description="A scan that missed anything ends `failed`, with what it saw.")
+    complete: bool
+    gaps: list[str]
+    pace: str
+    urgent: bool
+    match: str
+    db: int | None
+    sample: bool
+    from_files: bool
+    snapshot_at: datetime | None = Field(description="When its RDB files were saved.")
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    progress: float = Field(alias="progress.share")
+    seconds_left: float | None = Field(alias="progress.seconds_left")
+    status: str = Field(alias="progress.status")
+    keys_scanned: int = Field(alias="progress.keys")
+    bytes: int
+    big_key_count: int
+
+
+class ScanDetail(ScanOut):
+    report: dict[str, Any] = Field(description="As `keywatch scan --json` prints it; the big keys are findings.")
+
+
+@router.post("/scans", response={201: ScanOut})
+def start_scan(request: HttpRequest, given: NewScan) -> Any:
+    """If the same scan is under way, you get that one. If another is, a 409."""
+    instance = find(request, Instance.objects.all(), given.instance)
+    return Status(201, workflow.start(user_of(request), instance, **given.dict(exclude={"instance"})))
+
+
+@router.get("/scans", response=list[ScanOut])
+@paginate
+def list_scans(request: HttpRequest, instance: int | None = None, state: Scan.State | None = None) -> QuerySet[Scan]:
+    """Newest first."""
+    scans = visible(user_of(request), Scan.objects.defer("report"))
+    scans = scans.filter(state=state) if state else scans
+    return scans if instance is None else scans.filter(instance=find(request, Instance.objects.all(), instance))
+
+
+@router.get("/scans/{int:pk}", response=ScanDetail)
+def get_scan(request: HttpRequest, pk: int) -> Scan:
+    return find(request, Scan.objects.all(), pk)
+
+
+@router.post("/scans/{int:pk}/cancel", response=ScanOut)
+def cancel_scan(request: HttpRequest, pk: int) -> Scan:
+    return workflow.cancel(user_of(request), find(request, Scan.objects.all(), pk))
+
+
+@router.post("/scans/{int:pk}/urgent", response=ScanOut)
+def make_scan_urgent(request: HttpRequest, pk: int) -> Scan:
+    return workflow.mark_urgent(user_of(request), find(request, Scan.objects.all(), pk))
+
+
+@router.get("/scans/{int:pk}/report.html")
+def export_scan(request: HttpRequest, pk: int) -> HttpResponse:
+    """One self-contained web page."""
+    return export.scan_html(find(request, Scan.objects.all(), pk))

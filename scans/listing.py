@@ -1,0 +1,177 @@
+"""Lists of findings and of their groups, which stay fast with a million findings.
+
+The groups tell how many findings lie within the instances, kinds and patterns that were asked for. A few are fetched
+and sorted. For many, the database walks the index of the sort order, which holds every column that can be filtered
+on, so the worst case is one pass over an index and none over the table. Neither SQLite nor PostgreSQL makes that
+choice well by itself, so the other way is hidden from it behind an expression.
+"""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from django.contrib.auth.models import User
+from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery, Sum, TextField
+from django.db.models.functions import Lower
+
+from keywatch import keynames
+from keywatch.access.permissions import visible
+from keywatch.servers.measure import NO_TTL
+from scans.analysis.cost import Severity
+from scans.analysis.tally import TTL_LIMITS_MS
+from scans.models import Finding, FindingGroup, Instance, Triage
+from scans.models.finding import ACTIVE, UNDECIDED
+from scans.selection import FindingFilters, GroupFilters
+
+FEW = 25_000
+# Matches are counted this far past the page's start, unless the groups know their number.
+MOST_COUNTED = 10_000
+_ORDERS = {"worst": ["-severity", "-bytes", "id"], "size": ["-bytes", "id"], "newest": ["-raised_at", "id"]}
+_TRIAGES: dict[str, tuple[Triage, ...]] = {"attention": ACTIVE, "undecided": UNDECIDED, **{t: (t,) for t in Triage}}
+_TTL_EDGES = (NO_TTL, *TTL_LIMITS_MS, 2**63 - 1)
+_KNOWN_TO_GROUPS = {"instance", "team", "environment", "kind", "pattern", "state", "triage", "sort"}
+
+
+class Page(NamedTuple):
+    result_list: list[Any]
+    total: int
+    # Otherwise there are more.
+    is_exact: bool = True
+
+
+class Findings:
+    def __init__(self, user: User, filters: FindingFilters) -> None:
+        self._user, self._filters = user, filters
+        self._states = ["open", "resolved"] if filters.state == "all" else [filters.state]
+        self._instances = _instances(user, filters)
+        self._scope = filters.dict(include={"kind", "pattern"}, exclude_none=True)
+        self._groups = _within(FindingGroup.objects.filter(**self._scope), self._instances)
+
+    @cached_property
+    def are_few(self) -> bool:
+        """Only then does a search look inside each name."""
+        if self._filters.state == Finding.State.NEAR:
+            return self._filters.instance is not None
+        return sum(self._sums[f"{state}_count"] for state in self._states) <= FEW
+
+    def rows(self) -> QuerySet[Finding]:
+        order = _ORDERS[self._filters.sort]
+        rows = Finding.objects.filter(self._conditions(), **self._scope)
+        text = (self._filters.q or "").strip()
+        if text and not self.are_few:
+            named = Finding.objects.filter(key_digest=keynames.digest(keynames.parse(text))).order_by()
+            if ids := list(_within(named, self._instances).values_list("pk", flat=True)[:MOST_COUNTED]):
+                return self._sorted(rows.filter(pk__in=ids), order)
+            rows = rows.filter(pattern__in=self._groups.filter(pattern__icontains=text).values("pattern"))
+        elif text:
+            rows = rows.filter(Q(label__icontains=text) | Q(pattern__icontains=text))
+        if self.are_few:
+            instances = Instance.objects.all() if self._instances is None else self._instances
+            kinds = [self._filters.kind] if self._filters.kind else Finding.Kind.values
+            return self._sorted(rows.filter(instance__in=instances.values("pk"), kind__in=kinds), order)
+        if self._instances is not None:
+            rows = rows.alias(owner=F("instance") + 0).filter(owner__in=self._instances.values("pk"))
+        return rows.filter(state__in=self._states).order_by("state", *order)
+
+    def page(self, offset: int, limit: int) -> Page:
+        page = self.ids(offset, limit)
+        return page._replace(result_list=_fetched(Finding.objects.all(), page.result_list))
+
+    def ids(self, offset: int, limit: int) -> Page:
+        matches, most = self.rows().values_list("pk", flat=True), max(limit, MOST_COUNTED)
+        if (known := self._known_count() or 0) > most:
+            return Page(list(matches[offset : offset + limit]) if offset < known else [], known)
+        ids = list(matches[offset : offset + most + 1])
+        if len(ids) > most:
+            return Page(ids[:limit], offset + most, is_exact=False)
+        return Page(ids[:limit], offset + len(ids) if ids or not offset else matches.count())
+
+    def _sorted(self, rows: QuerySet[Finding], order: list[str]) -> QuerySet[Finding]:
+        hidden = rows.alias(phase=Lower("state", output_field=TextField()))
+        return hidden.filter(phase__in=self._states).order_by("phase", *order)
+
+    @cached_property
+    def _sums(self) -> dict[str, int]:
+        names = [f"{name}_count" for name in ("open", "resolved", *_TRIAGES.get(self._filters.triage or "", ()))]
+        sums = self._groups.aggregate(*(Sum(name) for name in names))
+        return {name: sums[f"{name}__sum"] or 0 for name in names}
+
+    def _known_count(self) -> int | None:
+        filters = self._filters
+        if filters.dict(exclude_none=True).keys() - _KNOWN_TO_GROUPS or filters.state == Finding.State.NEAR:
+            return None
+        if filters.triage and filters.state != Finding.State.OPEN:
+            return None
+        return sum(self._sums[f"{name}_count"] for name in _TRIAGES.get(filters.triage or "") or self._states)
+
+    def _conditions(self) -> Q:
+        filters = self._filters
+        wanted: dict[str, Any] = {
+            "triage__in": _TRIAGES.get(filters.triage or ""),
+            "severity": _level(filters.severity),
+            "severity__gte": _level(filters.min_severity),
+            "type": filters.type,
+            "bytes__gte": filters.min_bytes,
+            "bytes__lt": filters.under_bytes,
+            "raised_at__gte": filters.since,
+        }
+        if filters.ttl is not None:
+            wanted |= {"ttl_ms__gte": _TTL_EDGES[filters.ttl], "ttl_ms__lt": _TTL_EDGES[filters.ttl + 1]}
+        given = {name: value for name, value in wanted.items() if value is not None}
+        return Q(**given) & _assigned(self._user, filters.assignee)
+
+
+def groups(user: User, filters: GroupFilters) -> QuerySet[FindingGroup]:
+    rows = FindingGroup.objects.filter(**filters.dict(include={"kind", "pattern"}, exclude_none=True))
+    rows = _within(rows, _instances(user, filters))
+    counted = {"open": ["open"], "all": ["open", "resolved"]}.get(filters.triage) or _TRIAGES[filters.triage]
+    rows = rows.filter(Q(*((f"{name}_count__gt", 0) for name in counted), _connector=Q.OR))
+    # Figures are of what needs attention, unless what was put aside is asked for.
+    figures = "" if set(counted) <= set(ACTIVE) else "open_"
+    if filters.min_severity:
+        rows = rows.filter(**{f"{figures}severity__gte": _level(filters.min_severity)})
+    if filters.since:
+        rows = rows.filter(raised_at__gte=filters.since)
+    if text := (filters.q or "").strip():
+        rows = rows.filter(pattern__icontains=text)
+    assigned = _assigned(user, filters.assignee)
+    if filters.assignee and filters.assignee != "nobody":
+        own = Finding.objects.filter(assigned, state=Finding.State.OPEN).order_by()
+        members = own.filter(instance=OuterRef("instance"), kind=OuterRef("kind"), pattern=OuterRef("pattern"))
+        assigned |= Q(Exists(members))
+    orders = {"worst": [f"-{figures}severity", f"-{figures}bytes"], "size": [f"-{figures}bytes"]}
+    newest: list[Any] = [F("raised_at").desc(nulls_last=True)]
+    return rows.filter(assigned).order_by(*orders.get(filters.sort, newest), "id")
+
+
+def group_page(rows: QuerySet[FindingGroup], offset: int, limit: int) -> Page:
+    ids = list(rows.values_list("pk", flat=True)[offset : offset + limit])
+    return Page(_fetched(FindingGroup.objects.all(), ids), rows.count())
+
+
+def _fetched(rows: QuerySet[Any], ids: list[int]) -> list[Any]:
+    found = rows.select_related("instance", "assignee").in_bulk(ids)
+    return [found[pk] for pk in ids if pk in found]
+
+
+def _instances(user: User, filters: FindingFilters | GroupFilters) -> QuerySet[Instance] | None:
+    """None for every one."""
+    wanted = {"pk": filters.instance, "team": filters.team, "environment": filters.environment}
+    given = {name: value for name, value in wanted.items() if value is not None}
+    instances = visible(user, Instance.objects.filter(**given).order_by())
+    return instances if instances.query.has_filters() else None
+
+
+def _within(rows: QuerySet[Any], instances: QuerySet[Instance] | None) -> QuerySet[Any]:
+    return rows.order_by() if instances is None else rows.filter(instance__in=instances.values("pk")).order_by()
+
+
+def _level(name: str | None) -> int | None:
+    return Severity[name.upper()].value if name else None
+
+
+def _assigned(user: User, name: str | None) -> Q:
+    if not name:
+        return Q()
+    if name in ("me", "nobody"):
+        return Q(assignee=user.pk if name == "me" else None)
+    return Q(assignee=Subquery(User.objects.filter(username__iexact=name.strip()).values("pk")[:1]))
