@@ -113,7 +113,6 @@ class Migration(migrations.Migration):
             ],
             options={
                 'verbose_name': 'alert destination',
-                'verbose_name_plural': 'alerts',
                 'ordering': ['name', 'id'],
             },
         ),
@@ -162,7 +161,7 @@ class Migration(migrations.Migration):
                 ('destination', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='deliveries', to='console.destination')),
             ],
             options={
-                'verbose_name_plural': 'delivery log',
+                'verbose_name_plural': 'deliveries',
                 'ordering': ['-id'],
                 'indexes': [models.Index(fields=['destination', '-id'], name='console_del_destina_cb6516_idx')],
             },

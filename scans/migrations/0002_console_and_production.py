@@ -166,6 +166,11 @@ class Migration(migrations.Migration):
             name='state',
             field=models.CharField(choices=[('open', 'Open'), ('resolved', 'Resolved'), ('near', 'Nearing a threshold')], default='open', max_length=20),
         ),
+        migrations.AlterField(
+            model_name='watch',
+            name='finished_at',
+            field=models.DateTimeField(db_index=True, null=True),
+        ),
         migrations.AddIndex(
             model_name='finding',
             index=models.Index(fields=['state', '-severity', '-bytes', 'id', 'instance', 'kind', 'triage', 'type', 'assignee', 'ttl_ms', 'raised_at', 'pattern'], name='findings_worst_first'),
