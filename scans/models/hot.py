@@ -114,7 +114,7 @@ class Watch(models.Model):
     hot_count = models.PositiveIntegerField(default=0)
     complete = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
-    finished_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True, db_index=True)
 
     class Meta:
         ordering = ["-id"]
