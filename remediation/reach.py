@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.db.models import Q
@@ -11,9 +12,10 @@ from keywatch import keynames
 from keywatch.keyring import CannotDecrypt
 from keywatch.own_broker import refuse_own_broker
 from keywatch.refusals import Refusal
+from keywatch.servers.distrust import making_sense_of
 from keywatch.servers.errors import Refused, ServerError, Unreachable
 from remediation import safeguards
-from remediation.models import Remediation
+from remediation.models import Remediation, State
 from remediation.models.policy import matcher
 from remediation.steps.evidence import Spans
 from remediation.steps.halts import Failure, NotNow
@@ -42,7 +44,10 @@ def link_to(request: Remediation) -> Iterator[Link]:
     try:
         target = request.instance.target(for_remediation=True)
         refuse_own_broker(target)
-        with Link(target, request.db) as link:
+        is_approved = request.state != State.PENDING
+        # A surprise in mid-run is left to the worker, which tries again and then winds the request down.
+        guard = nullcontext() if is_approved else making_sense_of(target.address)
+        with guard, Link(replace(target, reads_whole_values=is_approved), request.db) as link:
             yield link
     except Unreachable as error:
         raise NotNow(f"Paused: {error}") from error

@@ -2,8 +2,9 @@
 
 from keywatch.servers.capabilities import Capabilities
 
+# CONFIG GET is left out: it shows requirepass and masterauth, and an ACL cannot limit it to other settings.
 SCANNING = (
-    "ping select time info readonly cluster|nodes config|get dbsize scan type pttl memory|usage "
+    "ping select time info readonly cluster|nodes dbsize scan type pttl memory|usage "
     "object|encoding strlen hlen llen scard zcard xlen arcount hpexpiretime client|no-touch client|id"
 )
 # The slow log and the server audit.
@@ -16,7 +17,7 @@ REMEDIATING = (
     "getrange mget dump hscan sscan lrange zrange xrange xinfo|stream xinfo|groups xinfo|consumers xpending "
     # The remedies.
     "rename persist unlink hdel srem ltrim zremrangebyrank xtrim pexpireat "
-    "config|set config|rewrite client|kill "
+    "config|get config|set config|rewrite client|kill "
     # Rules for hot keys.
     "hset hget "
     # Resharding.

@@ -26,7 +26,7 @@ PROBES = {
     "CLIENT NO-TOUCH": Probe(["CLIENT", "NO-TOUCH", "OFF"], "Asking a large key's length counts as a use of it."),
     "INFO": Probe(["INFO", "server"], "Load, memory and replicas are unknown, so pacing goes by timing alone."),
     "TIME": Probe(["TIME"], "Batches are timed from here, which is slower over a long link."),
-    "CONFIG GET": Probe(["CONFIG", "GET", "databases"], "Lazyfree settings are assumed to be off."),
+    "CONFIG GET": Probe(["CONFIG", "GET", "databases"], "Lazy freeing and list compression are taken to be off."),
     "SLOWLOG GET": Probe(["SLOWLOG", "GET", 1], "Slow commands are not tied to keys."),
     "CLIENT ID": Probe(["CLIENT", "ID"], "A client left in MONITOR may go unnoticed."),
     "COMMAND INFO": Probe(["COMMAND", "INFO", "get"], "Keys are recognised in fewer slow commands."),

@@ -4,15 +4,18 @@ It never reconnects and never resends, where redis-py may do both. A SCAN cursor
 database and WAIT all belong to one connection, and a write that is sent twice can lose data.
 """
 
+import re
 import ssl
 import time
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from typing import Any, Self
 
 import hiredis
 
-from keywatch.servers.errors import PROXY_ADVICE, LoginFailed, Refused, ServerError, Unreachable, Unsuitable
+from keywatch import units
+from keywatch.servers.distrust import making_sense_of
+from keywatch.servers.errors import PROXY_ADVICE, HungUp, LoginFailed, Refused, ServerError, Unreachable, Unsuitable
+from keywatch.servers.replies import MOST_LINES, Garbage, Replies, TooLarge
 from keywatch.servers.sockets import explain_tls_failure, open_socket, speaks_tls
 from keywatch.servers.target import Address, Login, Target
 
@@ -24,9 +27,16 @@ Info = dict[str, str]
 CLIENT_NAME = "keywatch"
 TIMEOUT_SECONDS = 5.0
 # A server that trickles bytes never trips the timeout, so one answer also has limits in all.
-LONGEST_ANSWER_SECONDS = 120
-LARGEST_ANSWER_BYTES = 600 * 1024**2
-_INCOMPLETE = object()
+LONGEST_ANSWER_SECONDS, LEAST_BYTES_PER_SECOND = 120, 128 * 1024
+# One element of a value can be 512 MiB.
+LARGEST_GREETING_BYTES, LARGEST_ANSWER_BYTES, LARGEST_VALUE_BYTES = 4096, 64 * 1024**2, 600 * 1024**2
+LARGEST_INFO_BYTES = 1024**2
+# How Redis, or a proxy in front of it, can refuse a PING. Mail servers and others also start an error with "-ERR".
+_REFUSED_PING = re.compile(
+    r"(NOAUTH|NOPERM|DENIED|LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|MISCONF)\b"
+    r"|ERR (max number of clients|unknown command .ping)",
+    re.I,
+)
 
 
 def pack(commands: Iterable[Command]) -> bytes:
@@ -37,11 +47,12 @@ class Connection:
     def __init__(self, target: Target, address: Address | None = None, timeout: float = TIMEOUT_SECONDS) -> None:
         self.address = address or target.address
         self.timeout = timeout
-        self._reader = hiredis.Reader(replyError=Refused, notEnoughData=_INCOMPLETE)
-        self._replies: list[Any] = []
+        self._replies, self._most_bytes = Replies(), LARGEST_GREETING_BYTES
         self._socket = open_socket(self.address, target.tls, timeout)
         try:
-            self._log_in(target.login, self._greet(uses_tls=target.tls is not None))
+            greeting = self._greet(uses_tls=target.tls is not None)
+            self._most_bytes = LARGEST_VALUE_BYTES if target.reads_whole_values else LARGEST_ANSWER_BYTES
+            self._log_in(target.login, greeting)
             self._name_itself()
         except ServerError:
             self.close()
@@ -78,7 +89,9 @@ class Connection:
 
     def info(self, *section: str) -> Info:
         """Empty where INFO is not allowed."""
-        lines = (self.ask("INFO", *section) or b"").decode(errors="replace").splitlines()
+        with making_sense_of(self.address):
+            text = (self.ask("INFO", *section) or b"")[:LARGEST_INFO_BYTES].replace(b"\0", b"")
+        lines = text.decode(errors="replace").splitlines()
         return dict(line.split(":", 1) for line in lines if ":" in line)
 
     def config(self, pattern: str) -> dict[str, str]:
@@ -92,32 +105,21 @@ class Connection:
             raise self._broken(error) from None
 
     def receive(self, count: int) -> list[Any]:
-        deadline, received = time.monotonic() + LONGEST_ANSWER_SECONDS, 0
-        while not self._parse(count):
-            read = self._read(self.timeout)
-            received += read
-            if not read:
-                raise self._broken(TimeoutError())
-            if received > LARGEST_ANSWER_BYTES or time.monotonic() > deadline:
+        started = time.monotonic()
+        while len(self._replies) < count:
+            earned = 2 * self.timeout + self._replies.answer_bytes / LEAST_BYTES_PER_SECOND
+            if time.monotonic() - started > min(earned, LONGEST_ANSWER_SECONDS):
                 self.close()
-                raise Unsuitable(f"{self.address} sent an answer that does not end.")
-        replies, self._replies = self._replies, []
-        return replies
+                raise Unreachable(f"{self.address} sends its answer too slowly.")
+            if not self._read(self.timeout):
+                raise self._broken(TimeoutError())
+        return self._replies.take(count)
 
     def has_answered(self, count: int, within: float) -> bool:
         """Whether `receive(count)` would return at once, after one wait of at most `within` seconds."""
-        return self._parse(count) or (self._read(within) > 0 and self._parse(count))
+        return len(self._replies) >= count or (self._read(within) and len(self._replies) >= count)
 
-    def _parse(self, count: int) -> bool:
-        try:
-            self._replies += islice(iter(self._reader.gets, _INCOMPLETE), count - len(self._replies))
-        except (hiredis.ProtocolError, UnicodeError, MemoryError):
-            self.close()
-            # What it said is left out: this must not be a way to read another service's replies.
-            raise Unsuitable(f"{self.address} answers, but it is not Redis or Valkey.") from None
-        return len(self._replies) == count
-
-    def _read(self, timeout: float) -> int:
+    def _read(self, timeout: float) -> bool:
         try:
             self._socket.settimeout(max(timeout, 1e-6))
             data = self._socket.recv(1 << 18)
@@ -128,8 +130,19 @@ class Connection:
         self._socket.settimeout(self.timeout)
         if data == b"":
             raise self._broken(ConnectionResetError())
-        self._reader.feed(data or b"")
-        return len(data or b"")
+        try:
+            self._replies.feed(data or b"", self._most_bytes)
+        except (Garbage, TooLarge) as fault:
+            self.close()
+            if isinstance(fault, Garbage) or self._most_bytes == LARGEST_GREETING_BYTES:
+                raise self._not_redis() from None
+            limits = f"{units.size(self._most_bytes)} or {MOST_LINES:,} lines"
+            raise Unsuitable(f"{self.address} sent an answer of more than {limits}.") from None
+        return bool(data)
+
+    def _not_redis(self) -> Unsuitable:
+        # What it said is left out: this must not be a way to read another service's replies.
+        return Unsuitable(f"{self.address} answers, but it is not Redis or Valkey.")
 
     def _broken(self, error: OSError) -> ServerError:
         """A reply that came late would be taken for the next command's, so the connection ends here."""
@@ -138,7 +151,7 @@ class Connection:
             return Unreachable(f"{self.address} did not answer within {self.timeout:g} s.")
         if isinstance(error, ssl.SSLError) and "ALERT" in (error.reason or ""):
             return explain_tls_failure(self.address, error)
-        return Unreachable(f"{self.address} closed the connection.")
+        return HungUp(f"{self.address} closed the connection.")
 
     def _greet(self, uses_tls: bool) -> Any:
         """PING comes first, so that a password goes only to something that speaks Redis."""
@@ -147,11 +160,11 @@ class Connection:
         except ServerError as error:
             if not uses_tls and self.address.port and speaks_tls(self.address, min(self.timeout, 1)):
                 raise Unsuitable(f"{self.address} needs TLS. Use rediss://, or turn TLS on.") from None
-            if uses_tls and "closed" in str(error):
-                raise Unreachable(f"{error} It may need a client certificate that it trusts.") from None
+            if uses_tls and isinstance(error, HungUp):
+                raise HungUp(f"{error} It may need a client certificate that it trusts.") from None
             raise
-        if not isinstance(greeting, Refused) and greeting != b"PONG":
-            raise Unsuitable(f"{self.address} answers, but it is not Redis or Valkey.")
+        if not (_REFUSED_PING.match(str(greeting)) if isinstance(greeting, Refused) else greeting == b"PONG"):
+            raise self._not_redis()
         if isinstance(greeting, Refused) and greeting.code == "DENIED":
             raise Unsuitable(f"{self.address} is in protected mode, and accepts only local connections.")
         if "max number of clients" in str(greeting):
@@ -163,11 +176,9 @@ class Connection:
             # No ACL can forbid HELLO, but it came only with 6.0.
             if isinstance(self.pipeline([["HELLO", 2, "SETNAME", CLIENT_NAME]])[0], Refused):
                 self.pipeline([["CLIENT", "SETNAME", CLIENT_NAME]])
-        except Unreachable as error:
-            if "closed" not in str(error):
-                raise
+        except HungUp:
             # twemproxy does this on any command that it does not know.
-            raise Unreachable(f"{self.address} answered PING, then closed the connection. {PROXY_ADVICE}") from None
+            raise HungUp(f"{self.address} answered PING, then closed the connection. {PROXY_ADVICE}") from None
 
     def _log_in(self, login: Login, greeting: Any) -> None:
         if not login:

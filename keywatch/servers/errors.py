@@ -11,6 +11,10 @@ class Unreachable(ServerError):
     """No connection, or a broken one. A command that was already sent may or may not have run."""
 
 
+class HungUp(Unreachable):
+    """The other end closed the connection."""
+
+
 class LoginFailed(ServerError):
     pass
 

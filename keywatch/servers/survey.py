@@ -4,6 +4,7 @@ from typing import Any
 
 from keywatch.servers.capabilities import Capabilities, probe
 from keywatch.servers.connection import Connection
+from keywatch.servers.distrust import making_sense_of
 from keywatch.servers.errors import PROXY_ADVICE, Unreachable, Unsuitable
 from keywatch.servers.target import Address, Target
 from keywatch.servers.topology import Topology, discover
@@ -15,7 +16,7 @@ def survey(target: Target) -> tuple[Topology, dict[str, Any]]:
     failures = [Unreachable(" ".join(topology.gaps))] * (not topology.shards)
     for address in [node for shard in topology.shards[:3] for node in shard.nodes[:2]]:
         try:
-            with Connection(target, address) as connection:
+            with making_sense_of(address), Connection(target, address) as connection:
                 return topology, _describe(topology, connection, target.db)
         except Unreachable as error:
             failures.append(error)
@@ -47,5 +48,5 @@ def _describe(topology: Topology, connection: Connection, db: int | None) -> dic
         "peers": topology.peers,
         "capabilities": capabilities,
         # The same whichever name or node the deployment was registered by.
-        "identity": min(shards[0].node_ids.values(), default="") or info.get("run_id", ""),
+        "identity": (min(shards[0].node_ids.values(), default="") or info.get("run_id", ""))[:100],
     }

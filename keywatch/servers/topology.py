@@ -5,10 +5,13 @@ from typing import Literal
 
 from keywatch.servers import slots
 from keywatch.servers.connection import Connection, Info, as_map, replicas_in
+from keywatch.servers.distrust import making_sense_of
 from keywatch.servers.errors import LoginFailed, ServerError, Unreachable, Unsuitable
 from keywatch.servers.target import Address, Login, Target
 
 MOST_PEERS_TRIED = 4
+# Redis advises at most 1,000 primaries. Every node that is named may cost a timeout, and every shard a job.
+MOST_NODES, MOST_REPLICAS = 3000, 64
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
@@ -54,8 +57,10 @@ def discover(target: Target) -> Topology:
     failures = []
     for address in dict.fromkeys([target.address, *target.peers[:MOST_PEERS_TRIED]]):
         try:
-            with _connect_seed(target, address) as seed:
-                return _describe(target, seed)
+            with making_sense_of(address), _connect_seed(target, address) as seed:
+                topology = _describe(target, seed)
+            _require_plausible(address, len(topology.peers), *(len(shard.replicas) for shard in topology.shards))
+            return topology
         except Unreachable as error:
             failures.append(error)
     raise failures[0]
@@ -102,6 +107,11 @@ def mode_of(info: Info) -> str:
     return "cluster" if info.get("cluster_enabled") == "1" else info.get("redis_mode") or info.get("server_mode", "")
 
 
+def _require_plausible(seed: Address, nodes: int, *replicas: int) -> None:
+    if nodes > MOST_NODES or max(replicas, default=0) > MOST_REPLICAS:
+        raise Unsuitable(f"{seed} names more than {MOST_NODES:,} nodes, or {MOST_REPLICAS} replicas of one primary.")
+
+
 def _connect_seed(target: Target, address: Address) -> Connection:
     try:
         return Connection(replace(target, login=target.sentinel_login or target.login), address)
@@ -135,7 +145,7 @@ def _from_sentinel(target: Target, seed: Connection) -> Topology:
     name = target.sentinel_service or (next(iter(services)) if len(services) == 1 else "")
     if name not in services:
         raise Unsuitable(
-            f"{seed.address} is a Sentinel that watches {', '.join(sorted(services)) or 'nothing'}. "
+            f"{seed.address} is a Sentinel that watches {', '.join(sorted(services))[:500] or 'nothing'}. "
             f"Name the service, as in redis+sentinel://{seed.address}/NAME."
         )
 
@@ -159,12 +169,16 @@ def _from_cluster(target: Target, seed: Connection) -> Topology:
         return Topology("cluster", [Shard(seed.address)], gaps=[gap])
     shards: dict[str, Shard] = {}
     replicas: list[tuple[str, str, Address]] = []
+    _require_plausible(seed.address, listing.count(b"\n"))
+    taken = 0
     for line in listing.decode().splitlines():
         node_id, announced, flags, primary_id, _, _, epoch, _, *ranges = line.split()
         if "handshake" in flags or "noaddr" in flags:
             continue
         address = seed.address if "myself" in flags else _cluster_address(target, announced)
         owned, moving = _parse_slots(ranges)
+        if (taken := taken + len(owned)) > slots.SLOT_COUNT:
+            raise ValueError("A node gives each slot to one primary.")
         if "slave" in flags:
             replicas.append((primary_id, node_id, address))
         elif owned:
@@ -182,11 +196,13 @@ def _from_cluster(target: Target, seed: Connection) -> Topology:
 
 def _parse_slots(ranges: list[str]) -> tuple[frozenset[int], frozenset[int]]:
     """Owned slots, written like `0-5460`, and moving ones, written like `[93->-id]`."""
-    owned: set[int] = set()
+    owned: list[int] = []
     for text in ranges:
         if not text.startswith("["):
             first, _, last = text.partition("-")
-            owned.update(range(int(first), min(int(last or first) + 1, slots.SLOT_COUNT)))
+            owned += range(int(first), min(int(last or first) + 1, slots.SLOT_COUNT))
+            if len(owned) > slots.SLOT_COUNT:
+                raise ValueError("A node names each slot once.")
     return frozenset(owned), frozenset(int(text[1:].split("-")[0]) for text in ranges if text.startswith("["))
 
 
@@ -205,6 +221,9 @@ def _reachable(target: Target, host: str, port: str) -> Address:
     announced = Address(host.lower(), int(port))
     if announced in target.address_map:
         return target.address_map[announced]
+    # Port 0 would mean a Unix socket on Keywatch's own host.
+    if not (0 < announced.port < 65536 and len(host) < 256 and host.isprintable()):
+        raise Unsuitable(f"{target.address} names a node whose address is not a host and a port.")
     # A server that names loopback means its own host, not the one that Keywatch runs on.
     if host in ("", *_LOOPBACK) and target.address.port and not target.address.host.startswith("127."):
         return Address(target.address.host, announced.port)

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from keywatch.servers.distrust import Paging
 from keywatch.servers.errors import Refused
 from remediation.actions.base import Load
 from remediation.actions.unlink import Unlink
@@ -78,11 +79,13 @@ def _empty(run: Run, node: Node, key: Key) -> None:
     share = 1 - BACKUP_SHARE if "copied" in key.state else 1
     left, cursor = length if kind in lua.COLLECTIONS else 0, b"0"
     rest = int(length * LEFT_TO_UNLINK)
+    paging = Paging(node.address, length)
     while left > rest:
         run.wait_turn(node)
         count = min(batch.count, left - rest)
         left, cursor = run.write(node, _EMPTY_SOME, [key.tombstone], count, cursor, *options)
         batch.record(count, run.seconds)
+        paging.turn(count)
         run.progress(key.index + 1 - share * left / length, f"Emptying {key}: {left:,} elements are left.")
     tombstones.unlink(run, node, key)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import compress
 
 from keywatch.servers.connection import key_counts
+from keywatch.servers.distrust import KEYSPACE_SLACK, MOST_ITEMS, Paging
 from keywatch.servers.pacing import Work
 from remediation.steps import lua, rounds
 from remediation.steps.halts import Failure, Interrupted
@@ -58,12 +59,14 @@ class Lister:
         run, batch = self.run, self.run.batch_for(b"SCAN", MOST_PER_SCAN)
         names: list[bytes] = []
         tally, name_bytes = dict(self.state), 0
+        paging = Paging(node.address, total or MOST_ITEMS, KEYSPACE_SLACK, tally["visited"])
         try:
             while tally["shard"] == self.state["shard"] and len(names) < PAGE_KEYS and name_bytes < PAGE_BYTES:
                 run.wait_turn(node)
                 count = batch.count
                 ((cursor, scanned),) = run.read(node, ["SCAN", tally["cursor"], "MATCH", self.pattern, "COUNT", count])
                 batch.record(count, run.seconds)
+                paging.turn(max(count, len(scanned)), tally["cursor"], cursor.decode())
                 allowed = self._allowed(scanned)
                 found = self._filtered(node, allowed)
                 sample = found if tally["keys"] < SIZED_IN_FULL else found[::SAMPLE_STEP]

@@ -98,7 +98,7 @@ class Cut:
             return outcome
         left = total = length_of(node, key.tombstone)
         batch = Batch(run.pace, MOST_PER_MOVE, _bytes_per_element(node, key.tombstone))
-        while left:
+        while left > 0:
             run.wait_turn(node)
             arguments = kind, int(not self.old_end_is_head), batch.count, 0, "", 0, 1
             taken, byte_count, _ = run.write(node, _MOVE, [key.tombstone, key.name], *arguments)

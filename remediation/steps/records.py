@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from keywatch.servers.connection import Argument, Command, fields
+from keywatch.servers.distrust import Paging
 from keywatch.servers.errors import Refused
 from remediation.steps import lua
 from remediation.steps.halts import Failure
@@ -82,8 +83,11 @@ def _zset(source: Source, start: int | None) -> Chunks:
 
 
 def _scanned(source: Source, cursor: str | None, command: str) -> Iterator[tuple[list[bytes], str]]:
+    paging = Paging(source.node.address, source.length)
     while cursor != "0":
-        following, items = source.read(command, source.name, cursor or "0", "COUNT", source.batch.count)
+        count = source.batch.count
+        following, items = source.read(command, source.name, cursor or "0", "COUNT", count)
+        paging.turn(max(count, len(items)), cursor, following.decode())
         cursor = following.decode()
         yield items, str(cursor)
 

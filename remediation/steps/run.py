@@ -11,6 +11,7 @@ from keywatch.servers.errors import Refused
 from keywatch.servers.pacing import BatchSize, Governor, Pace, Work
 from remediation.steps.criteria import Criteria
 from remediation.steps.evidence import Shown
+from remediation.steps.halts import NotNow
 from remediation.steps.link import Link, Node, checked, script
 from remediation.steps.packing import NOTHING, Packed
 from remediation.steps.pages import Page
@@ -18,6 +19,7 @@ from remediation.steps.pages import Page
 State = dict[str, Any]
 T = TypeVar("T")
 
+MOST_LATE_WRITES = 20
 REPORT_SECONDS = 0.25
 BATCH_BYTES = 1024**2
 MOST_NOTES = 5
@@ -159,7 +161,7 @@ class Run:
         self, node: Node, source: bytes, keys: Sequence[bytes], *arguments: Argument, more: Packed = NOTHING
     ) -> Any:
         """Run a `lua.writing` script once. If its reply is lost, the slice ends and the next reads what happened."""
-        while True:
+        for _ in range(MOST_LATE_WRITES):
             command = more.between(script(source, keys, *arguments), [self._deadline(node)])
             self.write_in_flight = True
             (reply,) = self._exchange(node, node.writer, command, 1)
@@ -169,6 +171,7 @@ class Run:
             if reply.code != "LATE":
                 raise reply
             del self._deadlines[node]
+        raise NotNow(f"Paused: every write reaches {node.address} too late. Its clock may be jumping.")
 
     def timed(self, node: Node, connection: Connection, commands: Sequence[Command]) -> list[Any]:
         return self._exchange(node, connection, pack(commands), len(commands))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from keywatch import units
 from keywatch.servers.connection import as_map
+from keywatch.servers.distrust import Paging
 from remediation.steps import backup, lua
 from remediation.steps.link import Node
 from remediation.steps.outcomes import Outcome
@@ -124,11 +125,13 @@ class StreamCut:
         batch = Batch(run.pace, MOST_PER_TRIM, state["bytes"] / state["length"])
         fixed = state["last"], as_id(as_number(state["last"]) + 1), state["top"], int(self.spare_unread)
         run.progress(key.index + 0.8, f"Trimming {key}.")
+        paging = Paging(node.address, state["length"])
         while True:
             run.wait_turn(node)
             count = batch.count
             removed = run.write(node, _TRIM, [key.name], *fixed, count, self.keep)
             batch.record(count, run.seconds)
+            paging.turn(removed)
             if removed == HELD_BACK:
                 run.note(f"The trim of {key} stopped early, because the stream or its groups changed.")
             if removed <= 0:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from keywatch.servers.connection import Command, as_map
+from keywatch.servers.distrust import Paging
 from remediation.steps.records import KEY, Chunks, Source, commands_record
 
 _REWIND: list[Command] = [["XTRIM", KEY, "MAXLEN", 0], ["XSETID", KEY, "0-0"]]
@@ -39,10 +40,12 @@ def read_stream(source: Source, position: list[Any] | None) -> Chunks:
 
 
 def read_entries(source: Source, after: str, end: str, most: int | None = None) -> Chunks:
+    paging = Paging(source.node.address, most or source.length)
     while most is None or most > 0:
         count = min(source.batch.count, most or source.batch.count)
         entries = source.read("XRANGE", source.name, f"({after}" if after else "-", end, "COUNT", count)
         if entries:
+            paging.turn(len(entries), after, entries[-1][0].decode())
             after, most = entries[-1][0].decode(), most and most - len(entries)
             yield [commands_record([["XADD", KEY, id_, *values] for id_, values in entries])], len(entries), after
         if len(entries) < count:
@@ -55,11 +58,13 @@ def _group(source: Source, group: bytes, after: str) -> Iterator[tuple[list[Comm
         creating: list[Command] = [["XGROUP", "CREATECONSUMER", KEY, group, name] for name in consumers]
         yield [["XGROUP", "CREATE", KEY, group, "0-0"], *creating], "0-0"
         after = "0-0"
+    paging = Paging(source.node.address, source.read("XPENDING", source.name, group)[0])
     while True:
         count = min(source.batch.count, MOST_PER_RECORD)
         pending = source.read("XPENDING", source.name, group, f"({after}", "+", count)
         if not pending:
             return
+        paging.turn(len(pending), after, pending[-1][0].decode())
         now, after = int(time.time() * 1000), pending[-1][0].decode()
         commands: list[Command] = []
         for id_, consumer, idle, deliveries in pending:

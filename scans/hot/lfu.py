@@ -10,6 +10,7 @@ from typing import Any
 
 from keywatch import units
 from keywatch.servers.connection import Connection, Info, key_counts, pack
+from keywatch.servers.distrust import KEYSPACE_SLACK, Paging
 from keywatch.servers.errors import Refused
 from keywatch.servers.pacing import BatchSize, Governor, Pace, Work
 from scans.hot.sightings import LFU, LONGEST_NAME, MOST_KEYS, Sighting, Unusable
@@ -80,6 +81,7 @@ class CounterWalk:
         node, cursor, has_more, questions = self._connection, self._cursor, True, b""
         names: list[bytes] = []
         answered: tuple[list[bytes], list[Any]] = [], []
+        paging = Paging(node.address, self._total, KEYSPACE_SLACK)
         while (has_more or names) and self._wait_turn(go_on):
             scan = pack([["SCAN", cursor, "COUNT", self._batch.size]]) if has_more else b""
             began = time.monotonic()
@@ -89,6 +91,7 @@ class CounterWalk:
             if pages and isinstance(pages[0], Refused):
                 raise pages[0]
             next_cursor, next_names = pages[0] if pages else (b"0", [])
+            paging.turn(max(self._batch.size, len(next_names)), cursor.decode(), next_cursor.decode())
             questions = b"".join([_QUESTION % (len(name), name) for name in next_names])
             *counters, after = node.receive(len(names) + 1)
             seconds = time.monotonic() - began if isinstance(after, Refused) else _clock(after) - _clock(before)

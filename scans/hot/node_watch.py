@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from keywatch.servers.connection import Connection, Info
+from keywatch.servers.distrust import making_sense_of
 from keywatch.servers.errors import Refused, ServerError
 from keywatch.servers.pacing import GENTLE, Pace
 from keywatch.servers.reading import Reader
@@ -66,7 +67,7 @@ class NodeWatch:
 
     def run(self) -> None:
         try:
-            with Reader(self.target, self.address) as node:
+            with making_sense_of(self.address), Reader(self.target, self.address) as node:
                 self.view.is_primary = not node.is_replica
                 has_counters = LFU in self.options.sources and self._try(LFU, lfu.require_counters, node, node.facts)
                 self._watch_traffic(node, leave_early=has_counters)

@@ -16,7 +16,9 @@ def list_databases(reader: Reader, only: int | None, gaps: list[str]) -> list[tu
     counts = key_counts(reader.facts)
     # An INFO that lists no database is believed only if the node is really empty: proxies leave that part out.
     if counts or (reader.run_id and reader.ask("DBSIZE") == 0):
-        return sorted(counts.items())
+        if len(counts) > MOST_DATABASES:
+            gaps.append(f"Only the first {MOST_DATABASES:,} databases with keys of {reader.address} were seen.")
+        return sorted(counts.items())[:MOST_DATABASES]
     # Some services and proxies answer OK to any SELECT, and have one database.
     (absurd,) = reader.pipeline([["SELECT", 2**31 - 1]])
     if isinstance(absurd, Refused) and absurd.code == "NOPERM":

@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from keywatch.servers.distrust import Paging, making_sense_of
 from keywatch.servers.errors import Refused, Unsuitable
 from keywatch.servers.measure import KeyState, measure, sizing
 from scans.live import inspect_string
@@ -145,8 +146,11 @@ class Inspector:
     def _read_elements(self) -> Iterator[None]:
         report, count = self.report, 1
         walk = walk_for(self.paced, self.key, report.type)
+        paging = Paging(self.reader.address, report.length or 0, effort=report.seen)
         while True:
-            step = walk.step(self.paced, self.key, report.cursor, count)
+            with making_sense_of(self.reader.address):
+                step = walk.step(self.paced, self.key, report.cursor, count)
+            paging.turn(max(count, len(step.elements)), report.cursor or None, step.cursor or "")
             report.seen += len(step.elements)
             report.data_bytes = (report.data_bytes or 0) + sum(size for size, _ in step.elements)
             self._keep_largest(step.elements)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from keywatch.servers.connection import Connection, Info
+from keywatch.servers.distrust import making_sense_of
 from keywatch.servers.errors import Refused, ServerError
 from keywatch.servers.target import Address, Target
 from keywatch.servers.topology import Shard, Topology
@@ -53,7 +54,7 @@ def unseen_nodes(topology: Topology, nodes: list[Node]) -> list[str]:
 def visit_nodes(target: Target, topology: Topology, read: Callable[[Connection, Node], T]) -> list[Visit[T]]:
     def visit(node: Node) -> Visit[T]:
         try:
-            with Connection(target, node.address) as connection:
+            with making_sense_of(node.address), Connection(target, node.address) as connection:
                 node.info = connection.info()
                 return Visit(node, read(connection, node))
         except Refused as refusal:

@@ -6,6 +6,7 @@ from typing import Any
 
 from keywatch import keynames, units
 from keywatch.servers.connection import as_map
+from keywatch.servers.distrust import making_sense_of
 from keywatch.servers.errors import Refused, ServerError
 from keywatch.servers.pacing import GENTLE, Governor, Work
 from keywatch.servers.reading import Reader, open_reader
@@ -36,7 +37,7 @@ def check_streams(target: Target, topology: Topology, streams: Iterable[tuple[in
             outcome.gaps.append(str(error))
     for shard in (shard for shard in topology.shards if shard.primary in by_primary):
         try:
-            with open_reader(target, shard) as reader:
+            with making_sense_of(shard.primary), open_reader(target, shard) as reader:
                 _check_on(reader, by_primary[shard.primary], outcome, deadline)
         except ServerError as error:
             outcome.gaps.append(str(error))

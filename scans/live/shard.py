@@ -185,7 +185,9 @@ class ShardScan:
             # An account that may use neither INFO nor DBSIZE is told no size.
             size = keys or (0 if reader.run_id else MOST_ITEMS)
             place = state.cursor, Paging(reader.address, size, KEYSPACE_SLACK, state.effort)
-            walk = Walk(pipeline, sizes, db, state.current, state.misses, options.thresholds, floor, options.match, *place)
+            walk = Walk(
+                pipeline, sizes, db, state.current, state.misses, options.thresholds, floor, options.match, *place
+            )
             walk.probes_near_keys = reader.no_touch
             until = saved_at + CHECKPOINT_SECONDS
             if options.sample:
@@ -221,7 +223,9 @@ class ShardScan:
                 raise _GaveUp(f"It was paused for {waited}: {verdict.cause}. An urgent scan would go on.")
             if now > self._reported_at + REPORT_SECONDS:
                 self._report(verdict.sentence, walk.visited)
-            return not verdict.paused and (now < until or not (walk.visited or walk.paging.effort > effort + EMPTY_EFFORT))
+            return not verdict.paused and (
+                now < until or not (walk.visited or walk.paging.effort > effort + EMPTY_EFFORT)
+            )
 
         walk.run(keep_listing)
         while governor.review().paused and not walk.finished and time.monotonic() < until:

@@ -32,6 +32,8 @@ class ShardState:
     cursor: str = "0"
     expected: int = 0
     visited: int = 0
+    # Spent on the current database, as `Paging` counts it.
+    effort: int = 0
     # Of the databases that are done, and of the current one.
     done: Tally = field(default_factory=Tally)
     current: Tally = field(default_factory=Tally)
@@ -77,7 +79,7 @@ class ShardState:
     def from_json(cls, saved: dict[str, Any]) -> "ShardState":
         if saved["format"] != FORMAT:
             raise ValueError(f"This checkpoint has format {saved['format']}, which needs a newer Keywatch.")
-        state = cls(**{each.name: _copied(saved[each.name]) for each in fields(cls)})
+        state = cls(**{each.name: _copied(saved[each.name]) for each in fields(cls) if each.name in saved})
         state.peers = [Address(*peer) for peer in saved["peers"]]
         state.node = saved["node"] and Address(*saved["node"])
         state.done, state.current = Tally.from_state(saved["done"]), Tally.from_state(saved["current"])

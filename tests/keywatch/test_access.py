@@ -32,9 +32,9 @@ def test_a_token_is_shown_once_and_stored_as_a_digest(cast, browse, client):
 
 
 def test_a_team_admin_gives_roles_in_that_team_only(cast, browse):
-    outsider, role = browse(cast.outsider), {"user": cast.viewer.pk, "role": Role.DBA}
+    outsider, role = browse(cast.outsider), {"user": "Viewer", "role": Role.DBA}
     outsider.post("/admin/keywatch/membership/add/", {**role, "team": Team.named("elsewhere").pk})
-    outsider.post("/admin/keywatch/membership/add/", {**role, "user": cast.outsider.pk, "team": Team.named().pk})
+    outsider.post("/admin/keywatch/membership/add/", {**role, "user": "outsider", "team": Team.named().pk})
     assert (cast.viewer.memberships.count(), cast.outsider.memberships.count()) == (2, 1)
     own = Membership.objects.get(user=cast.requester)
     assert (

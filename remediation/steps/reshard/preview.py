@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from keywatch.servers.distrust import Paging
 from keywatch_client.sharding.layout import Layout
 from remediation.steps.link import Link, Node
 from remediation.steps.reshard import checks, chunks
 from remediation.steps.reshard.control import Part
 
+# Someone is waiting for the preview, so it allows for few pages that hold nothing.
+EMPTY_PAGES = 1000
 SAMPLE_FIELDS, SAMPLE_BYTES, FIELDS_PER_READ = 20_000, 4 * 1024**2, 500
 _SCAN = {"hash": "HSCAN", "set": "SSCAN", "zset": "ZSCAN"}
 # In a listpack each string has a length before it and after it.
@@ -54,8 +57,10 @@ def take_sample(link: Link, parts: list[Part], kind: str) -> Sample:
     items: list[bytes] = []
     for part in chosen:
         cursor, end = None, len(items) + quota * stride
+        paging = Paging(link.node_of(part.name).address, quota, EMPTY_PAGES * count)
         while cursor != b"0" and len(items) < end:
             cursor, found = link.node_of(part.name).read([_SCAN[kind], part.holder, cursor or 0, "COUNT", count])[0]
+            paging.turn(count)
             items += found
     length = sum(part.length for part in parts)
     # Equal helpings from each old shard, or none from some, say nothing of how the new ones will compare.

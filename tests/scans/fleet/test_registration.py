@@ -90,6 +90,7 @@ def test_a_client_certificate_comes_from_a_named_credential(cast, call, browse, 
     start(Server(*tls_config(tmp_path, port, needs_client_certificate=True)))
     ca, certificate, key = ((tmp_path / name).read_text() for name in ("ca.crt", "client.crt", "client.key"))
     fields = {"name": "mtls", "team": Team.named().pk, "certificate": certificate, "private_key": key}
+    fields["hosts"] = f"127.0.0.1:{port}"
     assert browse(cast.admin).post("/admin/scans/credential/add/", fields).status_code == 302
     body = {"name": "shop", "url": f"rediss://127.0.0.1:{port}", "ca_certificate": ca, "scan_credential": "MTLS"}
     assert call(cast.admin, "instances", body).status_code == 201
@@ -107,7 +108,10 @@ def test_a_new_address_gets_no_stored_password(cast, call, register, locked, sta
 
     connections = other.client.info()["total_connections_received"]
     for moved in ({"port": other.port}, {"url": f"redis://{other.address}"}, {"address_map": f"a:1={other.address}"}):
-        assert change(**moved).json()["detail"] == "Password: The address changed, so type the password again."
+        words = (
+            "login may not be sent to this address." if shared else "The address changed, so type the password again."
+        )
+        assert words in change(**moved).json()["detail"]
     assert other.client.info()["total_connections_received"] == connections
     assert change(port=other.port, password=PASSWORD).json()["url"] == f"redis://{other.address}"
     assert Credential.objects.get().is_private != shared

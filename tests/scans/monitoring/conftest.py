@@ -20,7 +20,7 @@ def grant(group, *rules):
         if node is not getattr(group, "sentinel", None):
             with Connection(node.target) as connection:
                 connection.call(*acl.scanning_line(probe(connection), "secret").split())
-                connection.call(*acl.inspecting_line().split(), *rules)
+                connection.call(*acl.inspecting_line().split(), "+config|get", *rules)
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+from tests.remediation.desk import desk, redis  # noqa: F401
