@@ -18,9 +18,9 @@ from prometheus_client.registry import Collector
 
 from console.alerts.models import Destination
 from keywatch import health
-from keywatch.access.accounts import user_with_token
 from keywatch.access.models import Team
 from keywatch.access.permissions import visible
+from keywatch.access.tokens import user_with_token
 from keywatch.jobs.queue import ALERTS, REMEDIES, SCANS
 from remediation.models import Remediation, State, Stop
 from remediation.models.remediation import OPEN

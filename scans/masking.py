@@ -12,6 +12,7 @@ from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote_plus
 
 from django.conf import settings
 from django.contrib.auth.models import User
@@ -35,11 +36,12 @@ _NAME_FIELDS = _words(
 )
 # These never hold a key's name. In an instance's data, every field that is not listed is taken to.
 _PLAIN_FIELDS = _words(
-    "instance_name team environment url node nodes address host callers type encoding version token plan_digest "
-    "schedule quiet_hours time_zone who user author assignee requested_by approved_by granted_by"
+    "instance_name team environment node nodes address host callers type encoding version token plan_digest "
+    "schedule quiet_hours time_zone who user author assignee requested_by approved_by granted_by triaged_by "
+    "state kind severity triage action outcome"
 )
 # Where data does not say which instance it is about, these are masked if any instance might be meant.
-_SENTENCE_FIELDS = _words("summary detail details reason status text body title headline sentence")
+_SENTENCE_FIELDS = _words("summary detail details reason reasons status text body title headline sentence")
 _EXEMPT = "reply_holds_no_key_names"
 
 _WORD = re.compile(r"[a-z]+(?:[-_'][a-z]+)*")
@@ -47,6 +49,7 @@ _PART = re.compile(r"[^:|/{}*]+")
 _WEAK_SEPARATOR = re.compile(r"([._#=,; -])")
 _TOKEN = re.compile(r"“[^”]*”|\S+")
 _PUNCTUATED = re.compile(r"([(\[\"']*)(.*?)([)\]\"'.,;:?!…]*)", re.S)
+_QUERY_VALUE = re.compile(r"(?<=[?&])(\w+)=([^&]*)")
 _FIGURE = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d{1,2})?(?:%|/s)?")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.+Z-]*")
 _NUMBERED = _words("request scan finding watch inspection approval database")
@@ -122,6 +125,8 @@ class Masker:
             return value
         if field.endswith(("base64", "_hex")):
             return None
+        if field == "url":
+            return _QUERY_VALUE.sub(_in_query, value)
         if field in _NAME_FIELDS:
             return name(value)
         if (owner is None and not in_prose) or _MOMENT.fullmatch(value):
@@ -182,6 +187,12 @@ def _instance_of(row: Any) -> int | None:
     for step in way[:-1]:
         row = getattr(row, step)
     return getattr(row, "instance_id", None)
+
+
+def _in_query(found: re.Match[str]) -> str:
+    field, value = found.groups()
+    is_plain = field not in {*_NAME_FIELDS, "q"} and (value.isdecimal() or value in _vocabulary())
+    return found[0] if is_plain else f"{field}={quote(name(unquote_plus(value)))}"
 
 
 def _part(found: re.Match[str]) -> str:

@@ -7,7 +7,7 @@ from django.shortcuts import redirect
 
 from console.alerts import destinations
 from console.alerts.events import message_of
-from console.alerts.models import TEST, Delivery, Destination
+from console.alerts.models import TEST, Delivery, Destination, Topic
 from keywatch.access.models import Role
 from keywatch.access.permissions import holds_anywhere, user_of, visible
 from keywatch.notifications import CHANNELS
@@ -16,6 +16,11 @@ from keywatch.refusals import Refusal
 from keywatch.templatetags.keywatch import ago, badge
 
 RECENT = 20
+
+
+class _OwnDestinations(SeenValuesFilter):
+    def field_choices(self, field: Any, request: HttpRequest, model_admin: admin.ModelAdmin) -> list[Any]:
+        return list(visible(user_of(request), Destination.objects.all(), Role.ADMIN).values_list("pk", "name"))
 
 
 class _OwnPages(TeamAdmin):
@@ -32,7 +37,7 @@ class _OwnPages(TeamAdmin):
 @admin.register(Destination)
 class DestinationAdmin(_OwnPages):
     menu = ("Set up", 40)
-    list_display = ["name", "service", "whose", "standing", "hears", "least_severity"]
+    list_display = ["name", "standing", "service", "whose", "hears", "least_severity"]
     list_select_related = ["team"]
     change_list_template = "console/alerts/list.html"
     when_empty = "Nobody is told anything yet. Add a destination: e-mail, a chat channel, PagerDuty or a webhook."
@@ -51,7 +56,7 @@ class DestinationAdmin(_OwnPages):
 
     @admin.display(description="Topics")
     def hears(self, row: Destination) -> str:
-        return ", ".join(row.topics).capitalize()
+        return "All" if set(row.topics) == set(Topic) else ", ".join(row.topics).capitalize()
 
     @route("add/", Role.ADMIN)
     def create(self, request: HttpRequest) -> HttpResponse:
@@ -99,10 +104,13 @@ class DestinationAdmin(_OwnPages):
 
 @admin.register(Delivery)
 class DeliveryAdmin(_OwnPages):
-    list_display = ["subject", "destination", "standing", "when", "attempts", "problem"]
-    list_filter = ["state", "topic", ("destination", SeenValuesFilter)]
+    list_display = ["subject", "standing", "destination", "when", "attempts", "problem"]
+    list_filter = ["state", "topic", ("destination", _OwnDestinations)]
     list_select_related = ["destination"]
     when_empty = "No alert has been sent yet."
+
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        return super().changelist_view(request, {"title": "Delivery log"})
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         return super().get_queryset(request).defer("events")

@@ -16,6 +16,8 @@ from keywatch import units
 from remediation.actions import catalogue
 from remediation.models import Remediation, State
 from scans.analysis.cost import Severity
+from scans.live.server_audit import HEADROOM, subject
+from scans.models.finding import ACTIVE, Finding
 
 # Memory that hovers about a level must not be news at each crossing.
 MEMORY_CALM = timedelta(hours=6)
@@ -49,7 +51,9 @@ def read(since: datetime, now: datetime) -> Iterator[Changes]:
     requests = Remediation.objects.select_related("instance", "requested_by").defer("shown", "instance__survey")
 
     figures = outlooks.filter(is_cache=False).values_list("pk", "memory_share", "full_at")
-    short = {pk: Standing(level=level) for pk, *facts in figures if (level := _memory_level(now, *facts))}
+    levels = {pk: level for pk, share, full_at in figures if (level := _memory_level(now, share, full_at))}
+    aside = _headroom_put_aside(list(levels))
+    short = {pk: Standing(level=level) for pk, level in levels.items() if pk not in aside}
     yield _compare(Topic.MEMORY, short, outlooks, _memory, now, MEMORY_CALM)
 
     unscanned = outlooks.filter(Q(scan_failed=True) | Q(scan_overdue=True)).values_list("pk", "scan_failed")
@@ -97,6 +101,15 @@ def _memory_level(now: datetime, share: float | None, full_at: datetime | None) 
     by_time = sum(full_at <= now + timedelta(days) for days in risk.DAYS_LEFT) if full_at else 0
     steps = max(by_share, by_time)
     return steps and Severity.LOW + steps
+
+
+def _headroom_put_aside(instance_ids: list[int]) -> set[int]:
+    """The instances whose every finding about headroom has been snoozed or accepted."""
+    checks = Finding.objects.filter(instance__in=instance_ids, kind=Finding.Kind.SERVER, pattern="").order_by()
+    rows = checks.values_list("instance", "key", "state", "triage")
+    about = subject(HEADROOM, b"")
+    own = [(pk, triage) for pk, key, state, triage in rows if state == "open" and bytes(key).startswith(about)]
+    return {pk for pk, _ in own} - {pk for pk, triage in own if triage in ACTIVE}
 
 
 def _memory(outlook: Outlook, standing: Standing) -> Event:

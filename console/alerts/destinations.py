@@ -39,8 +39,8 @@ class DestinationForm(forms.Form):
     )
     enabled = forms.BooleanField(label="On", required=False)
 
-    def __init__(self, *given: Any, user: User, destination: Destination) -> None:
-        super().__init__(*given, initial={name: getattr(destination, name) for name in _SETTINGS})
+    def __init__(self, given: Any, *, user: User, destination: Destination) -> None:
+        super().__init__(given, initial={name: getattr(destination, name) for name in _SETTINGS})
         self.destination, self.channel = destination, CHANNELS[destination.channel]
         team: Any = self.fields["team"]
         team.queryset = visible(user, Team.objects.all(), Role.ADMIN)

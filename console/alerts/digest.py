@@ -7,9 +7,10 @@ from django.db.models import Count, Q, QuerySet, Sum
 from django.urls import reverse
 
 from console.alerts.events import Event, Line
-from console.alerts.models import Destination, Topic
+from console.alerts.models import Topic
 from console.models.outlook import Outlook
 from keywatch import units
+from keywatch.access.models import Team
 from remediation.models import Remediation, State
 from scans import schedules
 from scans.analysis.cost import Severity
@@ -24,11 +25,11 @@ def next_after(moment: datetime) -> datetime | None:
     return schedules.next_run(MONDAY_MORNING, settings.TIME_ZONE, moment)
 
 
-def of(destination: Destination, now: datetime) -> Event:
+def of(team: Team | None, now: datetime) -> Event:
     def own(rows: QuerySet) -> QuerySet:
-        return rows.filter(instance__team=destination.team_id) if destination.team_id else rows
+        return rows.filter(instance__team=team) if team else rows
 
-    instances = Instance.objects.filter(**{"team": destination.team_id} if destination.team_id else {}).count()
+    instances = Instance.objects.filter(**{"team": team} if team else {}).count()
     outlooks = own(Outlook.objects.all())
     fleet = outlooks.aggregate(
         open=Sum("findings", default=0),
@@ -55,5 +56,5 @@ def of(destination: Destination, now: datetime) -> Event:
         Line(f"{each.instance}: {' '.join(each.reasons[:1])}", instance=each.pk, severity=each.tone)
         for each in riskiest
     ]
-    whose = f"the team {destination.team}" if destination.team else "the whole fleet"
+    whose = f"the team {team}" if team else "the whole fleet"
     return Event(Topic.DIGEST, Severity.LOW, f"Weekly digest for {whose}", lines, reverse("admin:index"))

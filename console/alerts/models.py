@@ -53,7 +53,6 @@ class Destination(models.Model):
     class Meta:
         ordering = ["name", "id"]
         verbose_name = "alert destination"
-        verbose_name_plural = "alerts"
 
     def __str__(self) -> str:
         return self.name
@@ -120,7 +119,7 @@ class Delivery(models.Model):
 
     class Meta:
         ordering = ["-id"]
-        verbose_name_plural = "delivery log"
+        verbose_name_plural = "deliveries"
         indexes = [models.Index(fields=["destination", "-id"])]
 
     def __str__(self) -> str:

@@ -34,7 +34,9 @@ def _run(lease: Lease) -> None:
     masker = Masker()
     mail = routing.sort(events, destinations, masker)
     due = [each for each in destinations if each.next_digest_at and each.next_digest_at <= now]
-    mail += [(each, Topic.DIGEST, [digest.of(each, now).stored(masker)]) for each in due if Topic.DIGEST in each.topics]
+    readers = [each for each in due if Topic.DIGEST in each.topics]
+    digests = {team: digest.of(team, now).stored(masker) for team in {each.team for each in readers}}
+    mail += [(each, Topic.DIGEST, [digests[each.team]]) for each in readers]
     with lease.held():
         for reading in readings:
             reading.remember()

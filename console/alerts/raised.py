@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Count, Exists, Min, OuterRef, Q
+from django.db.models import Count, Exists, OuterRef, Q
 
 from console.alerts.events import Event, FindingsEvent, Line
 from console.alerts.models import Bookmark, Topic
@@ -59,17 +59,18 @@ def read(since: datetime, now: datetime) -> Raised:
 
 def _at_work_since(moment: datetime) -> dict[Stream, datetime]:
     """When the work began that may store findings after this moment. What it stores waits, to be told together."""
-    unfinished = Q(state="running") | Q(finished_at__gt=moment)
+    # Each condition has `finished_at` in it, whose index spares a reading of the whole history.
+    running, ended_since = Q(state="running", finished_at=None), Q(finished_at__gt=moment)
     # The audit that follows each scan belongs in the scan's message.
     auditing = Exists(Job.objects.filter(kind=AUDIT.path, subject_id=OuterRef("instance")))
     audited = Exists(AuditRun.objects.filter(instance=OuterRef("instance"), at__gt=moment))
-    awaits_audit = Q(auditing | audited, finished_at__gt=moment - LONGEST_WAIT_FOR_AUDIT)
-    scans = Scan.objects.filter(unfinished | awaits_audit, started_at__isnull=False).order_by().values_list("instance")
-    watches = Watch.objects.filter(unfinished).order_by().values_list("instance")
-    return {
-        **{(pk, False): at for pk, at in scans.annotate(Min("started_at"))},
-        **{(pk, True): at for pk, at in watches.annotate(Min("created_at"))},
-    }
+    recent = Q(ended_since | auditing | audited, finished_at__gt=moment - LONGEST_WAIT_FOR_AUDIT)
+    scans = Scan.objects.filter(running | recent).order_by()
+    watches = Watch.objects.filter(running | ended_since).order_by()
+    starts = [((pk, False), at) for pk, at in scans.values_list("instance", "started_at") if at]
+    starts += [((pk, True), at) for pk, at in watches.values_list("instance", "created_at")]
+    # The earliest comes last, and so is the one that stays.
+    return dict(sorted(starts, reverse=True))
 
 
 def _event(instance: Instance, is_hot: bool, after: datetime, until: datetime) -> Event | None:

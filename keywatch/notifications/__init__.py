@@ -5,5 +5,7 @@ checked address, and take URL options that open files.
 """
 
 from keywatch.notifications import dingtalk, feishu, mail, pagerduty, slack, teams, webhook
+from keywatch.notifications.channel import Channel
 
-CHANNELS = {each.CHANNEL.name: each.CHANNEL for each in (mail, slack, teams, dingtalk, feishu, pagerduty, webhook)}
+_UNITS = (mail, slack, teams, dingtalk, feishu, pagerduty, webhook)
+CHANNELS: dict[str, Channel] = {unit.CHANNEL.name: unit.CHANNEL for unit in _UNITS}

@@ -72,10 +72,10 @@ def send(endpoint: Endpoint, message: Message) -> None:
 def _server() -> EmailBackend:
     url = urlsplit(settings.KEYWATCH_EMAIL_URL)
     return EmailBackend(
-        url.hostname,
-        url.port or _PORTS[url.scheme],
-        unquote(url.username or ""),
-        unquote(url.password or ""),
+        host=url.hostname,
+        port=url.port or _PORTS[url.scheme],
+        username=unquote(url.username or ""),
+        password=unquote(url.password or ""),
         use_tls=url.scheme == "smtp+tls",
         use_ssl=url.scheme == "smtp+ssl",
         timeout=posting.MOST_SECONDS,

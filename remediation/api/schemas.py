@@ -10,7 +10,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, 
 from keywatch import keynames, units
 from keywatch.api import find
 from keywatch.refusals import Refusal
-from remediation import authority, cooling, explain
+from remediation import authority, cooling, explain, safeguards
 from remediation.durations import Duration
 from remediation.filing import MOST_NAMED_KEYS, Draft
 from remediation.models import Remediation, State
@@ -207,6 +207,7 @@ class RequestDetail(RequestOut):
     plan_digest: str
     approved_by: list[str]
     missing_approvals: int
+    recent_changes: list[str] = Field(description="Changes to roles and rules that an approver should know of.")
     effect_on_load: str | None = Field(description="Of a remedy for a hot key, once it has come into force.")
     answers: dict[str, str]
     commands: list[str]
@@ -220,6 +221,10 @@ class RequestDetail(RequestOut):
     @staticmethod
     def resolve_missing_approvals(row: Remediation) -> int:
         return authority.missing_approvals(row) if row.state == State.PENDING else 0
+
+    @staticmethod
+    def resolve_recent_changes(row: Remediation) -> list[str]:
+        return [change.sentence for change in safeguards.recent_changes(row)]
 
     @staticmethod
     def resolve_effect_on_load(row: Remediation) -> str | None:

@@ -9,9 +9,9 @@ from ninja.pagination import paginate
 
 from keywatch.access.permissions import user_of
 from keywatch.api import find
+from scans.api.scans import ScanOut
 from scans.masking import holds_no_names
 from scans.models import Instance, PickUp, Scan
-from scans.api.scans import ScanOut
 from scans.snapshots import pick_ups, stores, uploads
 
 router = Router(tags=["RDB files"])

@@ -1,3 +1,5 @@
+from urllib.parse import unquote
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -57,7 +59,13 @@ def test_a_secret_is_hidden_whatever_surrounds_it(before, after, frame):
 
 def test_data_is_masked_by_whose_it_is_also_in_fields_that_nobody_listed(db):
     (masked,), (plain,) = instances(mask_key_names=True), instances(team="other")
-    facts = {"key": "a:zelda", "key_base64": "YQ==", "latest_seen": [{"zelda": "On zelda."}], "bytes": 5, "state": "open"}
+    facts = {
+        "key": "a:zelda",
+        "key_base64": "YQ==",
+        "latest_seen": [{"zelda": "On zelda."}],
+        "bytes": 5,
+        "state": "open",
+    }
     rows = [
         {"instance": masked.pk, **facts},
         {"instance": plain.pk, **facts},
@@ -68,3 +76,9 @@ def test_data_is_masked_by_whose_it_is_also_in_fields_that_nobody_listed(db):
         rows[1],
         {"summary": "Saw •••.", "who": "zelda"},
     ]
+
+
+def test_a_link_keeps_its_ids_and_not_its_names(db):
+    (masked,) = instances(mask_key_names=True)
+    link = masking.Masker().data({"url": "/add/?finding=1234&action=unlink&key=1234&other=zelda"}, masked.pk)["url"]
+    assert unquote(link) == "/add/?finding=1234&action=unlink&key=•••&other=•••"

@@ -29,6 +29,7 @@ __all__ = ["add", "desk", "hear", "receiver"]
 # A plain word, which no pattern would take for an ID.
 SECRET = "zeldaquist"
 BIG, WHOLE, HOT = f"cart:{{{SECRET}}}:items", SECRET, f"config:{SECRET}"
+TEXTS = [SECRET, BIG, f"tenant:{SECRET}:order:*"]
 
 
 def spellings(secret):
@@ -71,7 +72,7 @@ def every_get(ids):
             wanted = methods["get"].get("parameters", [])
             required = [each for each in wanted if each["required"] and each["in"] == "query"]
             places = re.findall(r"\{(\w+)\}", path)
-            choices = [[1, 2] if each["schema"].get("type") == "integer" else ["cart"] for each in required]
+            choices = [[1, 2] if each["schema"].get("type") == "integer" else TEXTS for each in required]
             for values, asked in product(product(ids, repeat=len(places)), product(*choices)):
                 query = "&".join(f"{each['name']}={value}" for each, value in zip(required, asked, strict=True))
                 yield path, f"{path.format(**dict(zip(places, values, strict=True)))}?{query}"
@@ -87,9 +88,7 @@ def every_download(ids, patterns=None, start="/"):
             yield from {(path, re.sub(r"<int:\w+>", str(pk), path)) for pk in ids}
 
 
-def test_no_secret_in_a_key_name_leaves_keywatch(
-    start, desk, cast, call, client, browse, work, add, hear, receiver
-):
+def test_no_secret_in_a_key_name_leaves_keywatch(start, desk, cast, call, client, browse, work, add, hear, receiver):
     group = start(Cluster())
     desk.use(group, mask_key_names=True, pattern_keys=100)
     instance, said = desk.instance, []
@@ -153,21 +152,20 @@ def test_no_secret_in_a_key_name_leaves_keywatch(
     headers, pages = {"Authorization": f"Bearer {issue_token(root, 'test')}"}, browse(root)
     ids = sorted({instance.pk, *instance.findings.values_list("pk", flat=True), *range(1, 9)})
 
-    def everything():
-        answers = [(name, client.get(url, headers=headers)) for name, url in [*every_get(ids), ("metrics", "/metrics")]]
-        answers += [(name, pages.get(url)) for name, url in every_download(ids)]
-        assert [name for name, answer in answers if answer.status_code >= 500] == []
+    def get(url):
+        answer = pages.get(url) if url.startswith("/admin/") else client.get(url, headers=headers)
+        assert answer.status_code < 500, url
         # What is neither data nor a download is a page, and pages show names.
-        return [
-            (name, content(answer))
-            for name, answer in answers
-            if "html" not in answer["Content-Type"] or name.startswith("/api/") or "Content-Disposition" in answer
-        ]
+        is_page = "html" in answer.get("Content-Type", "") and "Content-Disposition" not in answer
+        return "" if is_page and url.startswith("/admin/") else content(answer)
 
-    left = [*said, *(("message", text) for text in messages), *everything()]
+    asked = [*every_get(ids), ("metrics", "/metrics"), *every_download(ids)]
+    replies = [(name, url, get(url)) for name, url in asked]
+    left = [*said, *(("message", text) for text in messages), *((name, text) for name, _, text in replies)]
     assert {name: leaks(text)[0] for name, text in left if leaks(text)} == {}
     assert SECRET in content(pages.get(instance.findings.get(pk=finding(BIG)).get_absolute_url()))
 
     # The same search does find it once the instance stops masking.
     Instance.objects.update(mask_key_names=False)
-    assert len({name for name, text in everything() if leaks(text)}) >= 20
+    hiding = {name: url for name, url, text in replies if re.search(r"•••|\\u2022", text)}
+    assert len([name for name, url in hiding.items() if leaks(get(url))]) >= 20

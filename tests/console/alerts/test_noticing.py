@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -13,7 +14,8 @@ from keywatch.jobs.lease import LeaseLost
 from keywatch.jobs.models import Job
 from lab.values import fill
 from remediation import workflow as requests
-from scans import workflow
+from scans import findings, workflow
+from scans.live.server_audit import HEADROOM, subject
 from scans.models import Finding, Scan
 from tests.console.alerts.conftest import find, instances, titles
 
@@ -40,12 +42,12 @@ def test_a_scan_makes_one_message_and_the_same_again_makes_none(server, register
         f"{count} new or worse findings on shop",
         f"And {count - 5} more.",
     )
-    assert any(line.startswith("Medium: cart:1 (hash, ") and "12,000 elements" in line for line in message["lines"]), message["lines"]
+    assert re.fullmatch(r"Low: cart:1 \(hash, about \d+ KiB, 12,000 elements\)", message["lines"][0])
     assert message["link"] == f"https://keywatch.example{instance.findings_url()}"
     assert scan() == []
-    fill(server.client, "cart:1", "hash", 60_000)
+    server.client.setrange("page:1", 60 * 2**20, "x")
     (worse,) = scan()
-    assert (worse["title"], worse["severity"]) == ("1 new or worse finding on shop", "high")
+    assert (worse["title"], worse["events"][0]["lines"][0]["key"]) == ("1 new or worse finding on shop", "page:1")
 
 
 def test_a_destination_hears_only_its_team_topics_and_severity(cast, add, hear, receiver):
@@ -146,6 +148,18 @@ def test_memory_is_told_as_it_worsens_and_not_while_it_hovers(add, hear):
     Told.objects.update(over_at=timezone.now() - timedelta(hours=7))
     assert at(0.99, is_cache=True) == []
     assert at(0.5, is_cache=False, full_at=timezone.now() + timedelta(days=10)) == ["high"]
+
+
+def test_memory_is_not_told_while_its_finding_is_put_aside(add, hear):
+    (instance,) = instances()
+    headroom = Finding(kind="server", key=subject(HEADROOM, b"node"), label="Nearly full", severity=3)
+    findings.upsert(instance, [headroom])
+    add()
+    Outlook.objects.create(instance=instance, memory_share=0.95, max_bytes=100)
+    Finding.objects.update(triage="snoozed")
+    assert hear() == []
+    Finding.objects.update(triage="acknowledged")
+    assert titles(hear()) == ["Memory is running out on default-0"]
 
 
 def test_a_scan_that_keeps_failing_is_told_once(server, register, cast, work, add, hear):

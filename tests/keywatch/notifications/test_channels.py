@@ -7,6 +7,7 @@ import threading
 import time
 from base64 import b64decode, b64encode
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -103,7 +104,9 @@ def test_a_webhook_is_signed_and_has_names_as_they_are(receiver, secret, key):
     ((_, headers, body),) = receiver.received
     signed = b"id-1." + headers["webhook-timestamp"].encode() + b"." + body
     assert headers["webhook-signature"] == "v1," + b64encode(hmac.new(key, signed, hashlib.sha256).digest()).decode()
-    assert abs(int(headers["webhook-timestamp"]) - time.time()) < 300
+    manual = {}
+    exec((Path(__file__).parents[3] / "docs/alerts.md").read_text().split("```python")[1].split("```")[0], manual)
+    assert [manual["is_genuine"](key, headers, each) for each in (body, body + b" ")] == [True, False]
     assert (headers["webhook-id"], json.loads(body)["lines"], json.loads(body)["version"]) == ("id-1", NAMES, 1)
     assert b64decode(headers["Authorization"].split()[1]) == b"ann:p@ss"
     assert headers["Host"] == f"127.0.0.1:{receiver.port}"
