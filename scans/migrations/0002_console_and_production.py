@@ -209,6 +209,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name='scan',
+            index=models.Index(fields=['finished_at'], name='scans_by_end'),
+        ),
+        migrations.AddIndex(
+            model_name='scan',
             index=models.Index(condition=models.Q(('in_trends', False)), fields=['instance'], name='scans_not_in_trends'),
         ),
         migrations.AddField(
