@@ -116,7 +116,8 @@ def list_patterns(
     request: HttpRequest, q: Text = "", owner: Text = "", team: Id | None = None, order: listings.PatternOrder = "size"
 ) -> Any:
     """Each team's patterns, added up over its instances."""
-    return listings.patterns(user_of(request), q=q, owner=owner, team=team, order=order)
+    query = search.Query.typed(q, skips_masked=True)
+    return listings.patterns(user_of(request), q=query, owner=owner, team=team, order=order)
 
 
 @router.get("/patterns/{int:pk}", response=schemas.PatternOut)
@@ -151,8 +152,8 @@ def list_pattern_keys(request: HttpRequest, pk: int, pattern: Text) -> Any:
 
 @router.get("/search", response=schemas.SearchOut)
 def search_fleet(request: HttpRequest, q: Text, paging: Query[Paging.Input], instance: Id | None = None) -> Any:
-    """`q` is part of a name, or a whole name with `*` for anything. `items` are keys."""
-    user, query = user_of(request), search.Query.typed(q)
+    """`q` is part of a name, or a whole name with `*` for anything. `items` are keys. Masked instances are skipped."""
+    user, query = user_of(request), search.Query.typed(q, skips_masked=True)
     if not query.text:
         raise Refusal("Give part of a name to search for.")
     keys = search.keys(user, query, instance)

@@ -133,7 +133,7 @@ class Comparison:
         if not self.difference:
             return "The totals are the same."
         if self.is_one_instance:
-            opening = f"{size} {'appeared' if self.difference > 0 else 'went'}."
+            opening = f"{size} {'appeared' if self.difference > 0 else 'disappeared'}."
         else:
             more = "more" if self.difference > 0 else "less"
             opening = f"{self.after.instance} holds {size} {more} than {self.before.instance}."

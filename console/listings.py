@@ -6,6 +6,7 @@ from django.contrib.auth.models import User
 from django.db.models import F, Q, QuerySet
 
 from console.models import KeyForecast, Outlook, Pattern, PatternTrend
+from console.search import query as search
 from console.search.query import Query
 from console.trends.keys import NO_FORECAST
 from keywatch.access.permissions import visible
@@ -51,14 +52,11 @@ def ranking(
 
 
 def patterns(
-    user: User, *, q: str = "", owner: str = "", team: int | None = None, order: PatternOrder = "size"
+    user: User, *, q: Query | None = None, owner: str = "", team: int | None = None, order: PatternOrder = "size"
 ) -> QuerySet[Pattern]:
-    rows = Pattern.objects.exclude(instances=0, name="", owner="")
-    rows = rows.filter(**_given(team=team, owner__iexact=owner.strip() or None))
-    if q:
-        query = Query.typed(q)
-        rows = rows.filter(query.in_field("pattern") | query.in_field("name") | query.in_field("owner"))
-    return visible(user, rows).prefetch_related("team").order_by(_PATTERN_ORDERS[order], "pk")
+    rows = search.patterns(user, q) if q and q.text else visible(user, Pattern.objects.prefetch_related("team"))
+    rows = rows.exclude(instances=0, name="", owner="").filter(**_given(team=team, owner__iexact=owner.strip() or None))
+    return rows.order_by(_PATTERN_ORDERS[order], "pk")
 
 
 def pattern_trends(

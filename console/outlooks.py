@@ -1,6 +1,5 @@
 """Work out the outlook of a batch of instances, in a fixed number of queries."""
 
-import time
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import timedelta
@@ -86,7 +85,7 @@ def _serious_counts(instance_ids: list[int]) -> dict[int, int]:
 
 def _fill_size(outlook: Outlook, trend: InstanceTrend | None) -> None:
     if trend:
-        outlook.bytes, outlook.growth = trend.bytes, forecast.growth(trend.points, time.time())
+        outlook.bytes, outlook.growth = trend.bytes, forecast.growth(trend.points, timezone.now().timestamp())
         outlook.sparkline = forecast.recent_sizes(trend.points)
 
 

@@ -92,12 +92,14 @@ def _of_kind(noun: str, items: list[Item]) -> Reason:
     count, size = sum(item.findings for item in items), sum(item.bytes for item in items)
     is_hot = worst.kind == Finding.Kind.HOT_KEY
     pattern = worst.pattern if len(worst.pattern) <= LONGEST_PATTERN else worst.pattern[: LONGEST_PATTERN - 1] + "…"
-    level, held = Severity(worst.severity).name.lower(), "" if is_hot else f" ({units.size(size)})"
-    place = "" if not pattern else f": {pattern}" if worst.kind == Finding.Kind.PATTERN else f" in {pattern}"
-    how_bad = f"of {level} severity" if count == 1 else f"the worst of {level} severity"
+    held = "" if is_hot else f" ({units.size(size)})"
+    if worst.kind == Finding.Kind.PATTERN:
+        place = f": {pattern}" if count == 1 else f", the worst {pattern}"
+    else:
+        place = (f" in {pattern}" if len(items) == 1 else f", the worst in {pattern}") * bool(pattern)
     # A hot key hurts now. Of the others, a gigabyte counts for more than a megabyte.
     weight = 0.75 if is_hot else min(max(worst.bytes.bit_length() - 13, 0) / 30, 0.7)
-    return Reason(worst.severity, weight, f"{units.count(count, noun)}{held}, {how_bad}{place}.")
+    return Reason(worst.severity, weight, f"{units.count(count, noun)}{held}{place}.")
 
 
 def _days_until(moment: datetime) -> float:

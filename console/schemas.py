@@ -10,6 +10,7 @@ from console.compare import Comparison
 from console.models import KeyForecast, Outlook
 from console.today import Today
 from console.trends.stories import Story
+from remediation.models import Remediation
 from scans.models import FindingGroup
 
 Id = Annotated[int, Field(ge=1, le=2**62)]
@@ -93,8 +94,12 @@ class NewItemOut(OfInstance):
 
 class RequestOut(OfInstance):
     id: int
-    title: str = Field(alias="__str__")
+    title: str
     freed_bytes: int
+
+    @staticmethod
+    def resolve_title(request: Remediation) -> str:
+        return str(request)
 
 
 class OverviewOut(Schema):

@@ -17,7 +17,7 @@ from remediation.models import Remediation, State
 from remediation.workflow import waiting_for
 from scans.models import Finding, FindingGroup, Instance
 
-RANKED, LISTED, GROWING = 8, 5, 3
+RANKED, LISTED, GROWING = 8, 3, 4
 NEW_FOR, RECENT = timedelta(hours=24), timedelta(days=30)
 _BULKY = ("shown", "preview", "checkpoint", "own_reads")
 
@@ -97,7 +97,7 @@ class Today:
     @cached_property
     def new(self) -> list[Any]:
         """Items to triage, each with the number of its findings that were `raised`."""
-        groups: list[Any] = list(self._new.prefetch_related("instance")[: LISTED + 2])
+        groups: list[Any] = list(self._new.prefetch_related("instance")[: LISTED + 1])
         if groups:
             own = (Q(instance=each.instance_id, kind=each.kind, pattern=each.pattern) for each in groups)
             facts = Finding.objects.filter(reduce(or_, own)).order_by().values_list("instance", "kind", "pattern")
@@ -128,7 +128,8 @@ class Today:
 
     @cached_property
     def last_reclaimed(self) -> list[Remediation]:
-        return list(self._freeing.prefetch_related("instance").defer(*_BULKY)[:GROWING])
+        ended = self._freeing.exclude(finished_at=None).order_by("-finished_at")
+        return list(ended.prefetch_related("instance").defer(*_BULKY)[:GROWING])
 
     @property
     def _new(self) -> QuerySet[FindingGroup]:

@@ -1,11 +1,10 @@
-"""The figures of a scan's report and of a finding's history."""
+"""The figures of a scan's report."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from django.urls import reverse
-from django.utils import timezone
 
 from keywatch import units
 from keywatch.charts import Figure, byte_scale, figure, text
@@ -42,19 +41,6 @@ def of_report(scan: Scan, biggest: Sequence[Observation]) -> dict[str, Figure | 
         "ttls": _ttls(instance, report["ttls"]) if report["ttls"] else None,
         **(_skew(report["skew"]) if report["skew"] else {}),
     }
-
-
-def of_history(history: Sequence[Observation]) -> Figure:
-    divisor, unit = byte_scale(max(seen.bytes for seen in history))
-    line = {
-        "type": "scatter",
-        "mode": "lines+markers",
-        "x": [timezone.localtime(seen.at).strftime("%Y-%m-%d %H:%M:%S") for seen in history],
-        "y": [seen.bytes / divisor for seen in history],
-        "hovertext": [f"{units.size(seen.bytes)}, length {seen.length or 0:,}" for seen in history],
-        "hoverinfo": "x+text",
-    }
-    return figure(line, height=220, yaxis={"rangemode": "tozero", "ticksuffix": f" {unit}"})
 
 
 def short_label(name: str) -> str:

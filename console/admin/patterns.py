@@ -12,6 +12,7 @@ from console import charts, listings, patterns
 from console.admin.frame import ConsoleAdmin, Filters, choice_field, id_field, paged
 from console.admin.lists import SearchField
 from console.models import Pattern
+from console.search.query import Query
 from console.trends import stories
 from console.trends.filing import digest_of
 from keywatch import units
@@ -47,12 +48,13 @@ class PatternAdmin(ConsoleAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         user, filters = user_of(request), PatternFilters(request)
+        asked = {**filters.given, "q": Query.typed(filters.given.get("q", ""))}
         return self.page(
             request,
             "console/patterns.html",
             "Patterns",
             filters=filters,
-            page=paged(request, listings.patterns(user, **filters.given)),
+            page=paged(request, listings.patterns(user, **asked)),
             teams=visible(user, Team.objects.all()).values_list("pk", "name"),
             owners=[(owner, owner) for owner in patterns.known_owners(user)],
             orders=[("growth", "Fastest growing first"), ("keys", "Most keys first"), ("name", "By pattern")],

@@ -74,6 +74,9 @@ class TrendAdmin(ConsoleAdmin):
             raise Http404
         after_instance, after = _side(request, sides.given.get("after_instance"), sides.given.get("after"))
         before_instance, before = _side(request, sides.given.get("before_instance"), sides.given.get("before"))
+        if request.GET.get("before_instance") == "" and before_instance != after_instance:
+            # "The same instance", with a scan left over from the one that was chosen before.
+            before_instance, before = None, None
         is_chosen = before is not None and before.pk == sides.given.get("before")
         if after and not is_chosen and before_instance in (None, after_instance):
             before_instance, before = after_instance, compare.previous(after)
@@ -81,6 +84,8 @@ class TrendAdmin(ConsoleAdmin):
             "instances": instance_choices(request),
             "sides": [_offer("before", before_instance, before), _offer("after", after_instance, after)],
         }
+        if before_instance == after_instance:
+            context["sides"][0]["chosen"] = None
         if before and after:
             try:
                 context["comparison"] = compare.Comparison(before, after)
@@ -106,7 +111,8 @@ def _side(request: HttpRequest, instance_id: int | None, scan_id: int | None) ->
 def _offer(name: str, instance: Instance | None, chosen: Scan | None) -> dict[str, Any]:
     scans = list(compare.with_results(instance)[:MOST_SCANS_OFFERED]) if instance else []
     scans += [chosen] if chosen and chosen not in scans else []
-    return {"name": name, "instance": instance, "scan": chosen, "scans": [(scan.pk, _label(scan)) for scan in scans]}
+    labels = [(scan.pk, _label(scan)) for scan in scans]
+    return {"name": name, "instance": instance, "chosen": instance and instance.pk, "scan": chosen, "scans": labels}
 
 
 def _label(scan: Scan) -> str:

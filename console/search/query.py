@@ -34,16 +34,17 @@ class TooLong(Refusal, ValueError):
 @dataclass(frozen=True)
 class Query:
     text: str
+    # For the API. Which searches match would give a masked name away, a letter at a time.
+    skips_masked: bool = False
 
     @classmethod
-    def typed(cls, text: str) -> "Query":
+    def typed(cls, text: str, *, skips_masked: bool = False) -> "Query":
         text = text.strip()
         if len(text) > LONGEST_QUERY or text.count("*") > MOST_STARS:
             raise TooLong(f"Search for at most {LONGEST_QUERY} characters, with at most {MOST_STARS} stars.")
         # As names are shown, so that a pasted control character finds its key.
-        return cls(
-            "".join(char if char.isprintable() else keynames.show(char.encode(errors="replace")) for char in text)
-        )
+        shown = (char if char.isprintable() else keynames.show(char.encode(errors="replace")) for char in text)
+        return cls("".join(shown), skips_masked)
 
     @property
     def parts(self) -> list[str]:
@@ -61,7 +62,8 @@ class Keys(NamedTuple):
 
 
 def keys(user: User, query: Query, instance_id: int | None = None) -> Keys:
-    scope = {} if instance_id is None else {"instance": instance_id}
+    scope: dict[str, object] = {} if instance_id is None else {"instance": instance_id}
+    scope |= {"instance__mask_key_names": False} if query.skips_masked else {}
     parts, rows = query.parts, visible(user, SearchIndex.objects.filter(**scope))
     needles = parts if len(parts) == 1 else [f"\n{parts[0]}", *parts[1:-1], f"{parts[-1]}\n"]
     found, is_cut = _search(rows, needles, parts)
@@ -89,8 +91,11 @@ def findings(ids: Iterable[int]) -> list[Finding]:
 def patterns(user: User, query: Query) -> QuerySet[Pattern]:
     """With the pattern that a key of this name would belong to, since small keys are not listed by name."""
     shape = keynames.show(polish(rough_shapes([keynames.parse(query.text)])[0]))
-    matches = query.in_field("pattern") | query.in_field("name") | query.in_field("owner") | Q(digest=digest_of(shape))
-    return visible(user, Pattern.objects.filter(matches).prefetch_related("team"))
+    by_text = query.in_field("pattern") | Q(digest=digest_of(shape))
+    if query.skips_masked:
+        by_text &= ~Q(team__in=Instance.objects.filter(mask_key_names=True).values("team"))
+    matches = Pattern.objects.filter(by_text | query.in_field("name") | query.in_field("owner"))
+    return visible(user, matches).prefetch_related("team")
 
 
 def instances(user: User, query: Query) -> QuerySet[Instance]:

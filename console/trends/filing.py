@@ -1,12 +1,12 @@
 """Carry finished scans into the trends of their instance and its patterns."""
 
-import time
 from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from django.db import transaction
 from django.db.models import QuerySet
+from django.utils import timezone
 
 from console.models import InstanceTrend, PatternTrend
 from console.models.trends import Totals
@@ -82,20 +82,20 @@ def _reading(scan: Scan) -> Reading:
 
 def _add_patterns(instance: Instance, trends: dict[str, PatternTrend], reading: Reading, timeline: list[Point]) -> None:
     rows = {row["pattern"]: row for row in reading.patterns}
-    place = _place(timeline, reading.at)
-    before = timeline[place - 1] if place else None
-    # Where a list was cut, a pattern that is not in it may be among the smallest, and so is not known to be empty.
-    other = trends.get(OTHER.decode())
-    was_cut = other is not None and _had_keys(other.points, reading.at)
-    for pattern, trend in trends.items():
-        if pattern not in rows and OTHER.decode() not in rows and _had_keys(trend.points, reading.at):
+    place, other = _place(timeline, reading.at), trends.get(OTHER.decode())
+    # An old snapshot lands between other scans. Where a list was cut, what it lacks may only be among the smallest.
+    around = [*timeline[:place][-1:], *timeline[_place(timeline, reading.at + 1) :][:1]]
+    uncut = [point for point in around if not (other and _had_keys(other.points, point.at))]
+    for pattern, trend in trends.items() if OTHER.decode() not in rows else ():
+        if pattern not in rows and any(_had_keys(trend.points, point.at) for point in around):
             _insert(trend.points, Point(reading.at, 0, 0, reading.basis))
     for pattern, row in rows.items():
         if pattern not in trends:
             trends[pattern] = PatternTrend(instance=instance, pattern=pattern, digest=digest_of(pattern))
         trend = trends[pattern]
-        if before and not was_cut and not _had_keys(trend.points, reading.at):
-            _insert(trend.points, before._replace(bytes=0, amount=0))
+        for point in uncut:
+            if not _had_keys(trend.points, point.at):
+                _insert(trend.points, point._replace(bytes=0, amount=0))
         _insert(trend.points, Point(reading.at, row["bytes"], row["keys"], reading.basis))
         if trend.points[-1].at == reading.at:
             trend.type, trend.no_ttl_share = row.get("type", ""), row.get("no_ttl_share")
@@ -125,4 +125,4 @@ def _settle(trend: Totals, points: list[Point], newest: Point) -> None:
     is_current = last.at == newest.at
     trend.seen_at = last.moment
     trend.bytes, trend.keys = (last.bytes, last.amount) if is_current else (0, 0)
-    trend.growth = forecast.growth(trend.points, time.time()) if is_current else None
+    trend.growth = forecast.growth(trend.points, timezone.now().timestamp()) if is_current else None

@@ -19,7 +19,7 @@ STALE_DAYS = 35
 # Tried in turn, so that a long steady history counts, and so does a new trend after a remedy.
 WINDOW_DAYS = (35, 14, 7)
 LEAST_POINTS, LEAST_DAYS = 4, 2.5
-# How much of the variation a straight line must explain, and how far the rates of the two halves may differ.
+# How much of the variation a straight line must explain, and how far the rate of a part may differ from it.
 LEAST_FIT, MOST_BEND = 0.85, 3
 # A forecast reaches no further than this many times the history that it stands on.
 REACH = 6
@@ -95,7 +95,9 @@ def _steady_rate(window: Curve) -> float | None:
     if window[-1][1] <= window[0][1]:
         return None
     rate, half = _slope(window), (len(window) + 1) // 2
-    if not all(0 < rate / MOST_BEND <= _slope(part) <= rate * MOST_BEND for part in (window[:half], window[-half:])):
+    # The last quarter too, since growth that has just stopped is what a forecast must not carry on.
+    parts = window[:half], window[-half:], window[-max(len(window) // 4, 3) :]
+    if not all(0 < rate / MOST_BEND <= _slope(part) <= rate * MOST_BEND for part in parts):
         return None
     misses = _spread([value - rate * (at - window[0][0]) for at, value in window])
     return rate if misses <= (1 - LEAST_FIT) * _spread([value for _, value in window]) else None

@@ -1,6 +1,5 @@
 """A key's history is its observations, and what retention has folded into its trend."""
 
-import time
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime, timedelta
@@ -29,7 +28,7 @@ def history(finding: Finding) -> list[Point]:
 
 def forecast_of(finding: Finding, points: list[Point]) -> KeyForecast:
     """Not saved."""
-    now = time.time()
+    now = timezone.now().timestamp()
     row = KeyForecast(finding=finding, instance_id=finding.instance_id, growth=forecast.growth(points, now))
     if finding.state != Finding.State.NEAR:
         return row

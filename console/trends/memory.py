@@ -1,6 +1,5 @@
 """Each primary's used memory, and when it reaches maxmemory. A cluster is full as soon as one node is."""
 
-import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection
@@ -57,7 +56,7 @@ def renew_due(instance_ids: Collection[int], *, every_node: bool = False) -> Non
 
 def line_of(peaks: list[Point], scanned: list[Point]) -> forecast.Line | None:
     """Today's peak may be yet to come, so today is left out."""
-    now = time.time()
+    now = timezone.now().timestamp()
     live = [point for point in scanned if point.basis.method != "file"]
     past = [peak._replace(basis=_basis_on(peak.at // DAY, live)) for peak in peaks if peak.at // DAY < now // DAY]
     return forecast.steady_line(past, now)

@@ -1,9 +1,10 @@
 """All that is told of one instance's, pattern's or key's history, for pages and API alike."""
 
-import time
 from dataclasses import dataclass
 from datetime import datetime
 from typing import cast
+
+from django.utils import timezone
 
 from console import wording
 from console.models import InstanceTrend, PatternTrend
@@ -35,12 +36,12 @@ class Story:
     title: str = ""
 
     def __post_init__(self) -> None:
-        self.growth = forecast.growth(self.points, time.time())
+        self.growth = forecast.growth(self.points, timezone.now().timestamp())
 
     def last(self, days: int | None) -> "Story":
         """Growth and forecast stay those of the whole."""
         if days:
-            since = time.time() - days * DAY
+            since = timezone.now().timestamp() - days * DAY
             self.points = [point for point in self.points if point.at >= since]
             self.marks = [mark for mark in self.marks if mark.at.timestamp() >= since]
         return self
@@ -55,7 +56,7 @@ def of_instance(instance: Instance) -> Story:
 def of_pattern(instance: Instance, pattern: str) -> Story:
     trend = PatternTrend.objects.filter(instance=instance, digest=digest_of(pattern)).first()
     points, crowded = trend.points if trend else [], instance.thresholds().pattern_keys
-    line = forecast.steady_line(points, time.time(), "amount") if trend and trend.keys else None
+    line = forecast.steady_line(points, timezone.now().timestamp(), "amount") if trend and trend.keys else None
     at = line.reaches(crowded) if line else None
     limit = Limit(crowded, "keys", "amount", at, wording.crossing(crowded, "keys", at)) if at else None
     return Story(points, marks.of_pattern(instance.pk, pattern, points), limit=limit)

@@ -65,6 +65,7 @@ class Scan(models.Model):
         ordering = ["-id"]
         indexes = [
             models.Index(fields=["instance", "-id"], name="scans_of_instance"),
+            models.Index(fields=["finished_at"], name="scans_by_end"),
             models.Index(fields=["instance"], condition=models.Q(in_trends=False), name="scans_not_in_trends"),
         ]
         constraints = [
