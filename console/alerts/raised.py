@@ -1,15 +1,18 @@
 """Findings that are new or worse: one event for each scan or watch, once it has stored them all."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from heapq import nlargest
 
-from django.db.models import Count, Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q
 
 from console.alerts.events import Event, FindingsEvent, Line
 from console.alerts.models import Bookmark, Topic
 from keywatch import keynames, units
 from keywatch.jobs.models import Job
 from scans.models import AuditRun, Finding, Instance, Scan
+from scans.models.finding import ACTIVE
 from scans.models.hot import Watch
 from scans.monitoring.audit import AUDIT
 
@@ -18,6 +21,7 @@ SETTLING = timedelta(seconds=3)
 LONGEST_WAIT_FOR_AUDIT = timedelta(minutes=2)
 MOST_LINES = 5
 LONGEST_NAME = 120
+_READ = "pk kind state triage severity bytes"
 
 # An instance, and whether it is about its hot keys.
 Stream = tuple[int, bool]
@@ -74,14 +78,18 @@ def _at_work_since(moment: datetime) -> dict[Stream, datetime]:
 
 
 def _event(instance: Instance, is_hot: bool, after: datetime, until: datetime) -> Event | None:
-    hot = Q(kind=Finding.Kind.HOT_KEY)
-    found = instance.findings.filter(Finding.NEEDS_ATTENTION, hot if is_hot else ~hot)
-    found = found.filter(raised_at__gt=after, raised_at__lte=until)
-    counts = dict(found.order_by().values_list("severity").annotate(Count("pk")))
-    worst = list(found[:MOST_LINES]) if counts else []
+    # With a condition on the state, SQLite may walk an index of the whole fleet's open findings instead.
+    rows = instance.findings.filter(raised_at__gt=after, raised_at__lte=until).order_by()
+    found = [
+        (severity, size, -pk)
+        for pk, kind, state, triage, severity, size in rows.values_list(*_READ.split()).iterator()
+        if state == Finding.State.OPEN and triage in ACTIVE and (kind == Finding.Kind.HOT_KEY) == is_hot
+    ]
+    counts = Counter(severity for severity, *_ in found)
+    worst = list(Finding.objects.filter(pk__in=[-pk for *_, pk in nlargest(MOST_LINES, found)]))
     if not worst:
         return None
-    path = worst[0].get_absolute_url() if sum(counts.values()) == 1 else instance.findings_url()
+    path = worst[0].get_absolute_url() if len(found) == 1 else instance.findings_url()
     lines = [_line(finding) for finding in worst]
     return FindingsEvent(Topic.FINDINGS, max(counts), "", lines, path, instance, until, counts=counts)
 

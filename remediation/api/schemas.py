@@ -77,7 +77,7 @@ class RequestIn(Strict):
             keys.append(keynames.parse(earlier.leftover))
             databases.add(earlier.db)
         if len(chosen) < len(set(self.findings)) or len(databases) > 1:
-            raise Refusal("The findings must be big or hot keys in one database of this instance, or one pattern.")
+            raise Refusal("The findings must be big keys or hot ones in one database of this instance, or one pattern.")
         keys += [bytes(finding.key) for finding in chosen if finding.kind != Finding.Kind.PATTERN]
         pattern = next((bytes(finding.key) for finding in chosen if finding.kind == Finding.Kind.PATTERN), pattern)
         filters, db = Criteria(**self.filters.model_dump()), next(iter(databases), None)
