@@ -57,6 +57,6 @@ def request_size_limit(get_response: View) -> View:
 def _may_upload(request: HttpRequest) -> bool:
     """The API checks token and role before it reads a file. For a page, the CSRF check reads it first."""
     match = is_valid_path(request.path_info)
-    if not match or match.view_name not in settings.KEYWATCH_UPLOAD_VIEWS:
+    if not match or match.route not in settings.KEYWATCH_UPLOAD_ROUTES:
         return False
     return match.namespace == "api" or holds_anywhere(user_of(request), Role.DBA)

@@ -4,8 +4,8 @@ The count is in the web process's memory, so that the API needs neither a write 
 """
 
 import threading
-import time
 from collections import Counter
+from time import monotonic
 
 from django.conf import settings
 from django.contrib.auth.models import User
@@ -26,10 +26,10 @@ class CallsPerMinute(BaseThrottle):
         caller = getattr(request, "auth", None)
         most = settings.KEYWATCH_API_CALLS_PER_MINUTE if isinstance(caller, User) else REPORTS_PER_MINUTE
         with self._lock:
-            if self._minute != (minute := int(time.time() // 60)):
+            if self._minute != (minute := int(monotonic() // 60)):
                 self._minute, self._calls = minute, Counter()
             self._calls[caller] += 1
             return bool(self._calls[caller] <= most)
 
     def wait(self) -> float:
-        return 60 - time.time() % 60
+        return 60 - monotonic() % 60

@@ -1,6 +1,7 @@
 from django.apps import apps
 from django.conf import settings
 from django.contrib import admin
+from django.http import HttpResponseNotFound
 from django.urls import path, re_path
 from django.utils.module_loading import import_string, module_has_submodule
 from django.views.generic import RedirectView
@@ -26,6 +27,8 @@ urlpatterns = [
     # These two stand in front of Django's own, which neither throttle nor audit.
     path("admin/login/", login.Login.as_view()),
     path("admin/password_change/", admin.site.admin_view(login.change_password)),
+    # Django's short cut to any row's page asks for no permission.
+    path("admin/r/<path:rest>", lambda request, rest: HttpResponseNotFound()),
     path("admin/", admin.site.urls),
     re_path("^$", RedirectView.as_view(pattern_name="admin:index")),
 ]

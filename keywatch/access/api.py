@@ -16,10 +16,10 @@ from ninja.pagination import paginate
 from keywatch.access import accounts, tokens
 from keywatch.access.forms import RoleForm, TokenForm
 from keywatch.access.models import Membership, Role, Scope, Team
-from keywatch.access.permissions import require, require_site_admin, user_of, visible
+from keywatch.access.permissions import require, require_site_admin, team_named, user_of, visible
 from keywatch.api import Strict, find, valid
 from keywatch.audit.trail import record
-from keywatch.refusals import Conflict, Refusal
+from keywatch.refusals import Conflict
 
 router = Router(tags=["Access"])
 RoleName = Literal["viewer", "dba", "approver", "admin"]
@@ -114,12 +114,6 @@ def _roles(user: User, role: Role) -> QuerySet[Membership]:
     return visible(user, roles.order_by("id"), role)
 
 
-def _team_named(user: User, name: str) -> Team:
-    if team := visible(user, Team.objects.filter(name__iexact=name.strip())).first():
-        return team
-    raise Refusal(f"You are in no team “{name[:100]}”.")
-
-
 def _users(request: HttpRequest) -> QuerySet[User]:
     require_site_admin(user_of(request), "manage users")
     return User.objects.order_by("id")
@@ -208,8 +202,7 @@ def list_roles(request: HttpRequest) -> QuerySet[Membership]:
 def give_role(request: HttpRequest, given: RoleIn) -> Any:
     """It replaces the role that the user has in the team."""
     actor = user_of(request)
-    team = _team_named(actor, given.team)
-    require(actor, Role.ADMIN, team, "give a role")
+    team = team_named(actor, given.team, Role.ADMIN, "give a role")
     return valid(RoleForm({"user": given.user, "team": team.pk, "role": Role[given.role.upper()]}, actor=actor)).save()
 
 
@@ -238,7 +231,7 @@ def list_tokens(request: HttpRequest) -> QuerySet:
 def issue_token(request: HttpRequest, given: NewToken) -> Any:
     """The token is shown this once."""
     actor = user_of(request)
-    team = _team_named(actor, given.team).pk if given.team else None
+    team = team_named(actor, given.team).pk if given.team else None
     text = valid(TokenForm({**given.dict(), "team": team}, actor=actor)).save()
     token = tokens.stored(text)
     return Status(201, {"id": token.pk, "token": text, "expires_at": token.expires_at})

@@ -12,7 +12,7 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 
 from keywatch.access.models import Membership, Role, Team
-from keywatch.refusals import Forbidden
+from keywatch.refusals import Forbidden, Refusal
 
 M = TypeVar("M", bound=Model)
 
@@ -78,3 +78,11 @@ def require(user: User, role: Role, row: Model, doing: str) -> None:
     if not holds(user, role, row):
         scope = ", and a token whose scope includes that" * limit_of(user).is_narrow
         raise Forbidden(f"To {doing} you need the {role.label} role in its team{scope}.")
+
+
+def team_named(user: User, name: str, role: Role = Role.VIEWER, doing: str = "") -> Team:
+    team = visible(user, Team.objects.filter(name__iexact=name.strip())).first()
+    if team is None:
+        raise Refusal(f"You are in no team “{name[:100]}”.")
+    require(user, role, team, doing)
+    return team

@@ -43,7 +43,7 @@ KEYWATCH_ALLOW_SELF_APPROVAL = env.bool("KEYWATCH_ALLOW_SELF_APPROVAL", False)
 KEYWATCH_API_CALLS_PER_MINUTE = env.int("KEYWATCH_API_CALLS_PER_MINUTE", 6000)
 # Room for the 4 MiB of names that a request for a remedy may hold, in Base64.
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 1024**2
-KEYWATCH_UPLOAD_VIEWS = ["api:upload_snapshot", "admin:scans_instance_upload_snapshot"]
+KEYWATCH_UPLOAD_ROUTES = ["api/v1/instances/<int:pk>/snapshots", "admin/scans/instance/<int:pk>/snapshots/upload/"]
 
 _hosts = _parsed("KEYWATCH_ALLOWED_HOSTS", list)
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_hosts]

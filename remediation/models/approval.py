@@ -43,16 +43,17 @@ class StandingApproval(models.Model):
 
     @property
     def used_bytes(self) -> int:
-        """A request that ended before it began gives its share back."""
-        counted = self.uses.filter(
-            models.Q(remediation__state__in=OPEN)
-            | models.Q(remediation__memory_before__isnull=False)
-            | models.Q(remediation__started_at__isnull=False)
-        )
-        return counted.aggregate(total=models.Sum("bytes"))["total"] or 0
+        return self.uses.filter(Approval.SPENDS).aggregate(total=models.Sum("bytes"))["total"] or 0
 
 
 class Approval(models.Model):
+    # Of a standing approval's bytes. A request that ended before it began gives its share back.
+    SPENDS = (
+        models.Q(remediation__state__in=OPEN)
+        | models.Q(remediation__memory_before__isnull=False)
+        | models.Q(remediation__started_at__isnull=False)
+    )
+
     remediation = models.ForeignKey(Remediation, models.CASCADE, related_name="approvals")
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
     revision = models.PositiveIntegerField()

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from keywatch import formats
 from keywatch.servers import slots
 from keywatch.servers.target import Address
 from keywatch.servers.topology import Topology
@@ -77,8 +78,7 @@ class ShardState:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "ShardState":
-        if saved["format"] != FORMAT:
-            raise ValueError(f"This checkpoint has format {saved['format']}, which needs a newer Keywatch.")
+        formats.require(saved["format"], FORMAT, "This checkpoint")
         state = cls(**{each.name: _copied(saved[each.name]) for each in fields(cls) if each.name in saved})
         state.peers = [Address(*peer) for peer in saved["peers"]]
         state.node = saved["node"] and Address(*saved["node"])

@@ -16,6 +16,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import SuspiciousOperation
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils import timezone
 from mozilla_django_oidc import auth, views
 
 from keywatch import proxies
@@ -122,7 +123,7 @@ def _finish(request: HttpRequest) -> HttpResponse:
     user = _Exchange().authenticate(request, nonce=pending["nonce"], code_verifier=pending["code_verifier"])
     login(request, user)
     # Roles are read only at login, so the session must end for a withdrawn group to count.
-    request.session.set_expiry(settings.KEYWATCH_OIDC_SESSION)
+    request.session.set_expiry(timezone.now() + settings.KEYWATCH_OIDC_SESSION)
     record(user, "user.logged_in", user, f"Logged in by single sign-on from {proxies.client_network(request)}.")
     return redirect(destination)
 
