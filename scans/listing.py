@@ -28,7 +28,7 @@ MOST_COUNTED = 10_000
 _ORDERS = {"worst": ["-severity", "-bytes", "id"], "size": ["-bytes", "id"], "newest": ["-raised_at", "id"]}
 _TRIAGES: dict[str, tuple[Triage, ...]] = {"attention": ACTIVE, "undecided": UNDECIDED, **{t: (t,) for t in Triage}}
 _TTL_EDGES = (NO_TTL, *TTL_LIMITS_MS, 2**63 - 1)
-_KNOWN_TO_GROUPS = {"instance", "team", "environment", "kind", "pattern", "state", "triage", "sort"}
+_KNOWN_TO_GROUPS = {"instance", "team", "environment", "kind", "pattern", "group", "state", "triage", "sort"}
 
 
 class Page(NamedTuple):
@@ -39,11 +39,16 @@ class Page(NamedTuple):
 
 
 class Findings:
-    def __init__(self, user: User, filters: FindingFilters) -> None:
+    def __init__(self, user: User, filters: FindingFilters, *, masking: bool = False) -> None:
         self._user, self._filters = user, filters
         self._states = ["open", "resolved"] if filters.state == "all" else [filters.state]
-        self._instances = _instances(user, filters)
+        self._instances = _instances(user, filters, masking)
         self._scope = filters.dict(include={"kind", "pattern"}, exclude_none=True)
+        if filters.group is not None:
+            group = FindingGroup.objects.filter(pk=filters.group, **self._scope)
+            self._scope = dict(group.values("kind", "pattern").first() or {})
+            others = Instance.objects.all() if self._instances is None else self._instances
+            self._instances = others.filter(pk__in=group.values("instance"))
         self._groups = _within(FindingGroup.objects.filter(**self._scope), self._instances)
 
     @cached_property
@@ -120,9 +125,9 @@ class Findings:
         return Q(**given) & _assigned(self._user, filters.assignee)
 
 
-def groups(user: User, filters: GroupFilters) -> QuerySet[FindingGroup]:
+def groups(user: User, filters: GroupFilters, *, masking: bool = False) -> QuerySet[FindingGroup]:
     rows = FindingGroup.objects.filter(**filters.dict(include={"kind", "pattern"}, exclude_none=True))
-    rows = _within(rows, _instances(user, filters))
+    rows = _within(rows, _instances(user, filters, masking))
     counted = {"open": ["open"], "all": ["open", "resolved"]}.get(filters.triage) or _TRIAGES[filters.triage]
     rows = rows.filter(Q(*((f"{name}_count__gt", 0) for name in counted), _connector=Q.OR))
     # Figures are of what needs attention, unless what was put aside is asked for.
@@ -153,10 +158,13 @@ def _fetched(rows: QuerySet[Any], ids: list[int]) -> list[Any]:
     return [found[pk] for pk in ids if pk in found]
 
 
-def _instances(user: User, filters: FindingFilters | GroupFilters) -> QuerySet[Instance] | None:
+def _instances(user: User, filters: FindingFilters | GroupFilters, masking: bool) -> QuerySet[Instance] | None:
     """None for every one."""
     wanted = {"pk": filters.instance, "team": filters.team, "environment": filters.environment}
     given = {name: value for name, value in wanted.items() if value is not None}
+    if masking and (filters.q or filters.pattern):
+        # Guess by guess, a search would give away what is masked.
+        given["mask_key_names"] = False
     instances = visible(user, Instance.objects.filter(**given).order_by())
     return instances if instances.query.has_filters() else None
 

@@ -56,6 +56,7 @@ class _Filters(Schema):
 class FindingFilters(_Filters):
     state: Literal["open", "resolved", "all", "near"] = Field("open", description="`all` is open, then resolved.")
     triage: Standing | None = Field(None, description=_TRIAGE)
+    group: Id | None = Field(None, description="The findings of one of /finding-groups.")
     severity: Level | None = None
     type: Text | None = None
     ttl: Annotated[int, Field(ge=0, lt=len(TTL_LABELS))] | None = Field(

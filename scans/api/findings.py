@@ -9,7 +9,7 @@ from ninja import Field, Query, Router, Schema
 from keywatch.access.permissions import user_of
 from keywatch.api import api, find
 from keywatch.refusals import Refusal
-from scans import advising, export, listing
+from scans import advising, export, listing, masking
 from scans.analysis import calculator
 from scans.api.settings import valid
 from scans.calculating import CalculatorForm
@@ -120,7 +120,7 @@ class Calculated(Schema):
 @router.get("/findings", response=FindingPage)
 def list_findings(request: HttpRequest, filters: Query[FindingFilters], paging: Query[Paging]) -> HttpResponse:
     """Open ones, worst first, unless asked otherwise."""
-    page = listing.Findings(user_of(request), filters).ids(paging.offset, paging.limit)
+    page = listing.Findings(user_of(request), filters, masking=True).ids(paging.offset, paging.limit)
     reply = {"items": export.findings_data(page.result_list), "count": page.total, "count_is_exact": page.is_exact}
     # Checking a thousand rows against the schema would take longer than finding them.
     return api.create_response(request, reply, status=200)
@@ -128,13 +128,13 @@ def list_findings(request: HttpRequest, filters: Query[FindingFilters], paging: 
 
 @router.get("/findings.csv")
 def download_findings(request: HttpRequest, filters: Query[FindingFilters]) -> StreamingHttpResponse:
-    return export.findings_csv(listing.Findings(user_of(request), filters).rows())
+    return export.findings_csv(listing.Findings(user_of(request), filters, masking=True).rows())
 
 
 @router.get("/findings.json")
 def download_findings_as_json(request: HttpRequest, filters: Query[FindingFilters]) -> StreamingHttpResponse:
     """Every match, streamed."""
-    return export.findings_json(listing.Findings(user_of(request), filters).rows())
+    return export.findings_json(listing.Findings(user_of(request), filters, masking=True).rows())
 
 
 @router.get("/findings/{int:pk}", response=FindingDetail)
@@ -160,5 +160,6 @@ def calculate(request: HttpRequest, pk: int, typed: Query[CalculatorInputs]) -> 
     finding = find(request, Finding.objects.all(), pk)
     if finding.kind != Finding.Kind.BIG_KEY:
         raise Refusal("The calculator is for big keys.")
+    masking.holds_no_names(request)
     shape = valid(CalculatorForm(typed.dict(exclude_none=True), advising.shape(advising.facts(finding)))).shape()
     return {"inputs": asdict(shape), **asdict(calculator.estimate(shape))}

@@ -14,6 +14,7 @@ from ninja.pagination import paginate
 
 from keywatch.access.models import Team
 from keywatch.refusals import Conflict, Forbidden
+from scans import masking
 from scans.api.instance_schemas import Settings, StoredSettings
 from scans.fleet import registration
 from scans.models import Credential, Environment
@@ -115,6 +116,7 @@ def valid(form: Form) -> Form:
 
 
 def _rows(request: HttpRequest, model: type[Model]) -> QuerySet[Any]:
+    masking.holds_no_names(request)
     page = admin.site.get_model_admin(model)
     if not page.has_view_permission(request):
         raise Forbidden(f"To see {model._meta.verbose_name_plural} you need the Admin role.")
@@ -122,6 +124,7 @@ def _rows(request: HttpRequest, model: type[Model]) -> QuerySet[Any]:
 
 
 def _changeable(request: HttpRequest, model: type[Model], pk: int | None) -> Any:
+    masking.holds_no_names(request)
     row = None if pk is None else get_object_or_404(_rows(request, model), pk=pk)
     if not admin.site.get_model_admin(model).has_change_permission(request, row):
         raise Forbidden(f"To change {model._meta.verbose_name_plural} you need to be {_WHO_MAY[model]}.")

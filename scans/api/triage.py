@@ -96,7 +96,7 @@ def triage_findings(request: HttpRequest, given: FindingsDecision) -> Any:
     if (given.findings is None) == (given.filters is None):
         raise Refusal("Give either findings or filters.")
     if given.filters is not None:
-        rows = listing.Findings(user, given.filters).rows()
+        rows = listing.Findings(user, given.filters, masking=True).rows()
     else:
         rows = _all_of(request, Finding.objects.all(), given.findings or [])
     return {"changed": triage.decide(user, rows, given.made())}
@@ -123,7 +123,7 @@ def add_comment(request: HttpRequest, pk: int, given: NewComment) -> Any:
 @router.get("/finding-groups", response=GroupPage)
 def list_groups(request: HttpRequest, filters: Query[GroupFilters], paging: Query[Paging]) -> HttpResponse:
     """The items to triage: one for each instance, kind and pattern."""
-    rows = listing.groups(user_of(request), filters)
+    rows = listing.groups(user_of(request), filters, masking=True)
     ids = list(rows.values_list("pk", flat=True)[paging.offset : paging.offset + paging.limit])
     return api.create_response(request, {"items": export.groups_data(ids), "count": rows.count()}, status=200)
 

@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element
 
 
-def tag(name: str, *content: Element | str | None, **attributes: object) -> Element:
+def tag(name: str, /, *content: Element | str | None, **attributes: object) -> Element:
     """Text goes before any child. `class_` is class, and `aria_label` is aria-label."""
     element = Element(name, {key.rstrip("_").replace("_", "-"): str(value) for key, value in attributes.items()})
     element.text = "".join(each for each in content if isinstance(each, str))

@@ -66,7 +66,7 @@ class HotPages(TeamAdmin):
             workflow.save_settings(user_of(request), instance, form)
             messages.success(request, "Saved. It applies from the next watch.")
             return redirect("admin:scans_instance_hot", instance.pk)
-        return self._hot_tab(request, instance, "settings", form=form, acl_line=_acl_line(instance))
+        return self._hot_tab(request, instance, "settings", form=form, acl_line=acl_line(instance))
 
     @route("<int:pk>/hot/applications/", Role.ADMIN)
     def hot_tokens(self, request: HttpRequest, instance: Instance) -> HttpResponse:
@@ -137,7 +137,7 @@ def _shown(watch: Watch) -> dict[str, Any]:
     }
 
 
-def _acl_line(instance: Instance) -> str:
+def acl_line(instance: Instance) -> str:
     last = instance.watches.filter(state=Watch.State.SUCCEEDED).values_list("result", flat=True).first() or {}
     nodes = last.get("watched_nodes", [])
     return hot_keys_line(

@@ -24,7 +24,7 @@ def test_json_lists_every_big_key_worst_first_with_no_database(start, tmp_path):
     report = json.loads(run.stdout)
     assert (run.returncode, report["complete"], report["keys_scanned"]) == (0, True, server.client.dbsize())
     assert {b64decode(key["key_base64"]): (key["type"], key["length"]) for key in report["big_keys"]} == PLANTED
-    assert report["big_keys"][0]["key"] == "hides:zset"
+    assert report["big_keys"][0]["key"] == "hides:hash"
     assert {"pattern": "user:*:profile", "keys": 600}.items() <= next(
         row for row in report["patterns"] if row["pattern"] == "user:*:profile"
     ).items()

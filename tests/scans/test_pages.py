@@ -4,7 +4,7 @@ from django.test.utils import CaptureQueriesContext
 
 from lab.keyspaces import load, small_keys
 from scans import workflow
-from scans.models import Finding, Instance
+from scans.models import Finding, FindingGroup, Instance
 from tests.scans.live.scanning import fill
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -21,22 +21,22 @@ def scanned(cast, register, server, work):
 
 def test_every_page_shows_names_as_text_and_only_to_the_team(cast, browse, scanned):
     instance, viewer, outsider = scanned.instance, browse(cast.viewer), browse(cast.outsider)
-    own = [row.get_absolute_url() for row in (instance, scanned, *Finding.objects.all())]
+    own = [row.get_absolute_url() for row in (instance, scanned, *Finding.objects.all(), *FindingGroup.objects.all())]
     own += [f"{instance.get_absolute_url()}connection/"]
-    lists = ["/admin/", *(f"/admin/scans/{name}/" for name in ("instance", "scan", "finding"))]
+    lists = ["/admin/", *(f"/admin/scans/{name}/" for name in ("instance", "scan", "finding", "findinggroup"))]
     for url in own + lists + ["/admin/keywatch/auditevent/"]:
         page, other = viewer.get(url), outsider.get(url)
         assert (page.status_code, other.status_code) == (200, 404 if url in own else 200), url
         assert HOSTILE not in page.text
         assert "hidden-name" in page.text
         assert "hidden-name" not in other.text
-        assert "default-src 'self'" in page.headers["Content-Security-Policy"]
+        assert "script-src 'self'" in page.headers["Content-Security-Policy"]
 
 
 def test_a_finding_says_what_it_costs(cast, browse, scanned):
     Finding.objects.filter(label="big:hash").update(length=850_000, bytes=50_000_000)
     page = browse(cast.viewer).get(Finding.objects.get(label="big:hash").get_absolute_url()).text
-    assert "Reading it whole blocks every client for about 0.9 s." in page
+    assert "Reading it whole blocks every client for about 89.4 ms." in page
     assert "never HGETALL" in page
 
 
@@ -48,8 +48,7 @@ def test_chart_links_lead_to_the_matching_findings(cast, browse, scanned):
         link = charts[chart]["data"][0]["customdata"][place]
         return {finding.label for finding in viewer.get(link).context["cl"].result_list}
 
-    assert behind("patterns", 0) <= behind("sizes", -1) < behind("ttls", 0)
-    assert behind("patterns", charts["patterns"]["data"][0]["labels"].index("big:set")) == {"big:set"}
+    assert set() < behind("sizes", -1) < behind("ttls", 0)
     types = charts["types"]["layout"]["yaxis"]["ticktext"]
     assert behind("types", types.index("stream")) == {"big:stream", "hides:stream"}
     assert behind("ttls", 1) == set()

@@ -62,7 +62,7 @@ def test_lazyfree_names_the_keys_that_would_block(flavour, start, watch, run_aud
     instance = watch(server)
     assert run_audit(instance)[b"lazyfree"].severity == Severity.LOW
     big_key(instance, b"smaller", ttl_ms=1000, length=6000)
-    big_key(instance, b"doomed\xff", ttl_ms=60_000)
+    big_key(instance, b"doomed\xff", ttl_ms=60_000, length=1_000_000)
     big_key(instance, b"lasting")
     big_key(instance, b"string", type="string", ttl_ms=1000)
     finding = run_audit(instance)[b"lazyfree"]

@@ -1,0 +1,111 @@
+import pytest
+
+from keywatch.servers.connection import Connection
+from keywatch.servers.measure import KeyState, measure
+from scans.analysis import calculator, cost
+from scans.analysis.advice.choosing import advise_hot_key, explain_key, explain_pattern
+from scans.analysis.advice.facts import Facts, Slow
+from scans.analysis.calculator import Shape
+
+MIB = 1024**2
+
+
+def facts(type_name, length, size, ttl_ms=-1, **known):
+    return Facts(b"key", KeyState(type_name, size, length, "", ttl_ms, False), **known)
+
+
+def advice(*key, **known):
+    return {each.name: each for each in explain_key(facts(*key, **known)).advice}
+
+
+HASH, SMALL_HASH, TEXT = ("hash", 500_000, 40 * MIB), ("hash", 6000, 400_000), ("string", 20 * MIB, 20 * MIB)
+HOT = {"is_hot": True, "reads_per_second": 9000, "writes_per_second": 0}
+
+
+@pytest.mark.parametrize(
+    "key, known, first",
+    [
+        (SMALL_HASH, {}, "do_nothing"),
+        (SMALL_HASH, {"growth_per_day": 1000}, "split"),
+        (SMALL_HASH, {"alike": 10_000, "alike_bytes": 4000 * MIB}, "split"),
+        (SMALL_HASH, {"slow": [Slow("HGETALL", 3, 0.02)]}, "read_in_pages"),
+        (("hash", 150_000, 10 * MIB, 60_000), {"frees_lazily": True}, "do_nothing"),
+        (("hash", 150_000, 10 * MIB, 60_000), {"frees_lazily": False}, "enable_lazyfree"),
+        (HASH, {}, "split"),
+        (HASH, {"idle_seconds": 90 * 86400}, "delete"),
+        (HASH, {"largest_element": 30 * MIB}, "move_to_object_storage"),
+        (("list", 2_000_000, 60 * MIB), {}, "trim"),
+        (TEXT, {}, "move_to_object_storage"),
+        (TEXT, {"compressed_bytes": {"gzip": 3 * MIB, "zstd": 2 * MIB}}, "compress"),
+        (TEXT, {"is_hot": True, "reads_per_second": 10, "writes_per_second": 50}, "separate"),
+        (("string", 11_000, 12_000), HOT, "cache_locally"),
+    ],
+)
+def test_what_is_known_decides_what_comes_first(key, known, first):
+    assert next(iter(advice(*key, **known))) == first
+
+
+def test_advice_that_cannot_help_is_left_out():
+    for known in ({"format": "gzip"}, {"format": "HyperLogLog"}, {"compressed_bytes": {"zstd": 19 * MIB}}):
+        assert "compress" not in advice(*TEXT, **known)
+    assert "split" not in advice(*HASH, largest_element=30 * MIB)
+    assert "delete" not in advice(*TEXT, **HOT)
+    assert "expire" not in advice(*HASH, 5000)
+    assert "NOVALUES" not in advice(*HASH, server="Redis 7.2.5")["read_in_pages"].text
+    assert "NOVALUES" in advice(*HASH, server="Valkey 8.0.1")["read_in_pages"].text
+
+
+def test_advice_gives_figures():
+    known = {"format": "JSON", "compressed_bytes": {"zstd": 2 * MIB}, "alike": 10, "alike_bytes": 100 * MIB}
+    text = advice(*TEXT, **known)["compress"].text
+    assert "from 20 MiB to 2 MiB, which saves 90%" in text and "Over the 10 like it, that is about 90 MiB." in text
+    trim = advice("stream", 30_000, 3 * MIB, growth_per_day=1000)["trim"]
+    assert "newest 3,000 entries of 30,000 frees about 2.7 MiB. At its growth, that is the last 3 days." in trim.text
+
+
+def test_a_lists_newest_end_is_never_guessed():
+    def ends(**known):
+        return [step.params["newest"] for step in advice("list", 50_000, MIB, **known)["trim"].steps]
+
+    assert (ends(), ends(commands={"RPUSH": 5})) == (["head", "tail"], ["tail"])
+
+
+def test_a_hot_key_is_cached_copied_or_bucketed():
+    def names(**known):
+        return [each.name for each in advise_hot_key(facts("string", 10, 80, **HOT | known))]
+
+    assert (names(), names(primaries=3)) == (["cache_locally"], ["cache_locally", "copy"])
+    assert (names(writes_per_second=4000), names(is_missing=True)[0]) == (["bucket"], "cache_the_miss")
+
+
+def test_a_crowded_pattern_is_expired_bucketed_or_left():
+    assert [each.name for each in explain_pattern(10**6, 90 * MIB, 1).advice] == ["expire", "bucket", "delete"]
+    assert explain_pattern(10**6, 900 * MIB, 0).advice[0].name == "do_nothing"
+
+
+def test_the_calculator_divides_a_key_and_weighs_its_traffic():
+    result = calculator.estimate(Shape("hash", 100_000, 986, reads_per_second=2, shards=100))
+    assert (result.whole.bytes_per_second, result.whole.share_of_1_gbit) == (200e6, 1.6)
+    assert result.sharded.read_seconds == pytest.approx(result.whole.read_seconds / 100, rel=0.01)
+    assert result.sharded.memory_bytes == pytest.approx(result.whole.memory_bytes, rel=0.01)
+    assert result.verdict.startswith("As one key, these reads overfill a 1 Gbit link. In 100 shards")
+    assert calculator.estimate(Shape("set", 3, 10, shards=64)).sharded.keys == 3
+
+
+@pytest.mark.parametrize("type_name, count", [("hash", 7000), ("hash", 100), ("zset", 7000), ("list", 7000)])
+def test_the_calculators_memory_is_near_the_servers(server, type_name, count):
+    names = [b"%030d" % number for number in range(count)]
+    if type_name == "hash":
+        server.client.hset("k", mapping=dict.fromkeys(names, "v" * 20))
+    elif type_name == "zset":
+        server.client.zadd("k", {name + b"v" * 20: 1 for name in names})
+    else:
+        server.client.rpush("k", *(name + b"v" * 20 for name in names))
+    with Connection(server.target, server.address) as connection:
+        (key,) = measure(connection, [b"k"])
+    assert calculator.estimate(Shape(type_name, count, 50)).whole.memory_bytes == pytest.approx(key.bytes, rel=0.3)
+
+
+def test_a_long_string_is_severe_for_its_time_on_the_link():
+    levels = [cost.key_severity("string", size, size).name for size in (11_000, 20 * MIB, 100 * MIB, 400 * MIB)]
+    assert levels == ["LOW", "MEDIUM", "HIGH", "CRITICAL"]
