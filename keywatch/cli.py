@@ -33,6 +33,8 @@ def main() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "keywatch.settings")
     # NumPy would start a BLAS thread per core, and nothing here uses them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Once glibc has freed one large block, it keeps freed memory. Otherwise each batch faults its pages in anew.
+    bytes(8 << 20)
     try:
         _run(*sys.argv[1:] or ["--help"])
     except ImproperlyConfigured as error:

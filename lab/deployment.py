@@ -70,8 +70,9 @@ class Deployment(Site):
             part.kill()
 
     def add(self, *arguments: str, command: tuple[str, ...] = KEYWATCH, **variables: str) -> Part:
+        shared = {"KEYWATCH_BACKUP_DIR": str(self.folder / "backups")}
         home = {"KEYWATCH_HOME": str(self.folder / f"home-{len(self.parts)}")}
-        self.parts.append(Part(self, [*command, *arguments], self.variables | home | variables))
+        self.parts.append(Part(self, [*command, *arguments], shared | self.variables | home | variables))
         return self.parts[-1]
 
     def health(self) -> str:
@@ -82,7 +83,10 @@ class Deployment(Site):
             return str(error)
 
     def wait_for_health(self, words: str = '{"ok": true}') -> None:
-        wait_for(lambda: words in self.health(), 90, f"/healthz to say {words}", 0.2)
+        try:
+            wait_for(lambda: words in self.health(), 60, f"/healthz to say {words}", 0.2)
+        except TimeoutError as error:
+            raise TimeoutError(f"{error} It says {self.health()}\n{self.log.read_text()[-3000:]}") from None
 
     def sql(self, query: str, *values: Any) -> list[tuple[Any, ...]]:
         with closing(psycopg.connect(self.database_url, autocommit=True)) as database:

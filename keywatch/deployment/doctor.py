@@ -23,6 +23,8 @@ from keywatch.jobs.models import Job
 
 Troubles = Iterator[Trouble]
 
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+_ABOUT_HTTPS = ("security.W004", "security.W008", "security.W012", "security.W016")
 LEAST_FREE_BYTES = 1024**3
 NOTICEABLE_SKEW_SECONDS = 2
 LONGEST_WAIT = timedelta(minutes=10)
@@ -50,7 +52,7 @@ def own_secrets() -> Troubles:
         fix = "Restore the encryption-keys file or KEYWATCH_ENCRYPTION_KEYS; `keywatch keys status` says what needs it."
         yield Trouble(f"This host lacks the encryption key {key_id}.", fix)
     for path in (home.folder() / "secret-key", settings.KEYWATCH_KEYRING.file):
-        if path.exists() and path.stat().st_mode & 0o007:
+        if path and path.exists() and path.stat().st_mode & 0o007:
             yield Trouble(f"Every user of this host may use {path}.", f"Run `chmod 600 {path}`.")
 
 
@@ -130,8 +132,10 @@ def access() -> Troubles:
     if settings.KEYWATCH_ALLOW_SELF_APPROVAL:
         fix = "Unset KEYWATCH_ALLOW_SELF_APPROVAL, unless you are a team of one."
         yield Trouble("People may approve their own requests.", fix, is_grave=False)
+    if not settings.SECURE_SSL_REDIRECT and set(settings.ALLOWED_HOSTS) - set(LOOPBACK_NAMES):
+        yield Trouble("Logins may cross the network in plain text.", "Unset KEYWATCH_HTTPS.", is_grave=False)
     for message in checks.run_checks(include_deployment_checks=True):
-        if message.level >= checks.WARNING and not message.is_silenced():
+        if message.level >= checks.WARNING and not message.is_silenced() and message.id not in _ABOUT_HTTPS:
             fix = message.hint or f"See {message.id} in `keywatch check --deploy`."
             yield Trouble(str(message.msg), fix, is_grave=message.is_serious())
 

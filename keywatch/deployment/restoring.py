@@ -67,6 +67,9 @@ def _migrate_to(wanted: list[tuple[str, str]]) -> None:
 
 
 def _load(entries: Iterator[Any], models: dict[str, type[Model]]) -> None:
+    if connection.vendor == "postgresql":
+        # Tables come in any order, and a migration that adds a foreign key leaves it checked at once.
+        connection.cursor().execute("SET CONSTRAINTS ALL DEFERRED")
     table = None
     for entry in entries:
         if isinstance(entry, dict):

@@ -26,7 +26,8 @@ def doctor():
 
 
 @pytest.fixture(autouse=True)
-def sound_deployment(db):
+def sound_deployment(db, settings):
+    settings.ALLOWED_HOSTS = ["localhost"]
     startup.prepare()
     add_user("root", Role.ADMIN)
     presence.expect_everyone()
@@ -58,8 +59,10 @@ def test_each_fault_is_named_with_its_fix(settings, tmp_path, register, server):
 def test_risks_are_warnings(settings, start):
     settings.KEYWATCH_REDIS_URL = start(Server("maxmemory-policy allkeys-lru")).url
     settings.KEYWATCH_ALLOW_SELF_APPROVAL = True
+    settings.ALLOWED_HOSTS = ["keywatch.example.com"]
     status, printed = doctor()
-    assert (status, "noeviction" in printed, "own requests" in printed) == (0, True, True)
+    assert status == 0
+    assert all(words in printed for words in ("noeviction", "own requests", "plain text"))
 
 
 def test_a_database_that_a_newer_keywatch_upgraded_is_refused():

@@ -41,9 +41,11 @@ def test_only_the_zones_workers_connect(cast, call, server, work, settings):
     cleanups.save(cast.requester, filing.Draft(instance, "unlink", "Old.", pattern=b"tmp:*"), "Temporary", "daily")
     Cleanup.objects.update(next_run_at=timezone.now() - timedelta(minutes=1))
     only_in_the_zone()
+    # The scan's report is stored outside the zone, and the server audit follows it.
+    only_in_the_zone()
 
     assert Instance.objects.get().health == ("Reachable", "good")
-    assert {model.objects.get().state for model in (Scan, Inspection, Watch)} == {"succeeded"}
+    assert [model.objects.get().state for model in (Scan, Inspection, Watch)] == ["succeeded"] * 3
     assert WatchedNode.objects.exists()
     assert [(each.key_count, each.status) for each in Remediation.objects.all()] == [(1, ""), (1, "")]
     workflow.approve(cast.approver, request)
