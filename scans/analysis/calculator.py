@@ -11,8 +11,6 @@ PACKED_ELEMENTS, PACKED_BYTES = 128, 64
 # What packing adds to an element, and what a key costs before its first element.
 _PACKED_OVERHEAD = {"hash": 4, "set": 2, "zset": 7}
 _KEY_BYTES = 64
-# The protocol's framing of one element: a length and two line ends for each of its parts.
-_FRAMING = {"hash": 14, "zset": 20, "stream": 45}
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ def estimate(shape: Shape) -> Estimate:
     whole, sharded = _figures(shape, 1), _figures(shape, shape.shards)
     verdict = _verdict("As one key", whole)
     if sharded.keys > 1:
-        verdict += " " + _verdict(f"In {sharded.keys:,} shards, with each read needing only one", sharded)
+        verdict += " " + _verdict(f"In {sharded.keys:,} shards, read one at a time", sharded)
     return Estimate(whole, sharded, verdict)
 
 
@@ -76,7 +74,7 @@ def _figures(shape: Shape, shards: int) -> Figures:
     else:
         memory = cost.memory_bytes(name, shape.elements, each) + keys * _KEY_BYTES
     reading = cost.read_seconds(name, length, size)
-    traffic = count * (each + _FRAMING.get(name, 7)) * shape.reads_per_second
+    traffic = cost.reply_bytes(name, count, count * each) * shape.reads_per_second
     return Figures(
         keys=keys,
         elements_each=count,
@@ -97,4 +95,4 @@ def _verdict(subject: str, figures: Figures) -> str:
         return f"{subject}, these reads need more time than one server has."
     if figures.share_of_1_gbit >= 1:
         return f"{subject}, these reads overfill a {10 if figures.share_of_10_gbit >= 1 else 1} Gbit link."
-    return f"{subject}, they fit, and each holds up other clients for {units.duration(figures.read_seconds)}."
+    return f"{subject}, a read holds up other clients for {units.duration(figures.read_seconds)}."

@@ -38,6 +38,8 @@ COSTS = {
 }
 # A module's type has not been measured. Most are trees of small allocations, as a hash is.
 _UNMEASURED = COSTS["hash"]
+# The protocol's framing of one element: a length and two line ends for each of its parts.
+_FRAMING = {"hash": 14, "zset": 20, "stream": 45}
 # A larger collection is not left to expire where the main thread would have to free it.
 MOST_ELEMENTS_FREED_INLINE = 5000
 SEVERITY_SECONDS = (0.01, 0.05, 0.25)
@@ -52,11 +54,16 @@ def memory_bytes(type_name: str, count: int, bytes_each: float) -> float:
 
 
 def data_bytes(type_name: str, length: int | None, byte_count: int) -> float:
-    """What is left of a key's memory without the server's overhead, and so about what a whole read sends."""
+    """What is left of a key's memory without the server's overhead."""
     if type_name == "string" and length:
         return length
     line, count = COSTS.get(type_name, _UNMEASURED).memory_bytes, elements(type_name, length)
     return max((byte_count - line.per_element * count) / line.per_byte, count)
+
+
+def reply_bytes(type_name: str, count: int, data: float) -> float:
+    """What a whole read sends."""
+    return data + count * _FRAMING.get(type_name, 7)
 
 
 def read_seconds(type_name: str, length: int | None, byte_count: int) -> float:
@@ -73,8 +80,8 @@ def delete_seconds(type_name: str, length: int | None, byte_count: int) -> float
 
 def harm_seconds(type_name: str, length: int | None, byte_count: int) -> float:
     """How long one whole read holds the server, or a 10 Gbit link if that is longer."""
-    sending = data_bytes(type_name, length, byte_count) / (10 * GIGABIT_BYTES_PER_SECOND)
-    return max(read_seconds(type_name, length, byte_count), sending)
+    sent = reply_bytes(type_name, elements(type_name, length), data_bytes(type_name, length, byte_count))
+    return max(read_seconds(type_name, length, byte_count), sent / (10 * GIGABIT_BYTES_PER_SECOND))
 
 
 def key_severity(type_name: str, length: int | None, byte_count: int) -> Severity:

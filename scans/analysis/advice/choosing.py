@@ -67,14 +67,14 @@ def explain_pattern(keys: int, byte_count: int, no_ttl_share: float | None) -> E
 
 
 def _costs(facts: Facts) -> list[str]:
-    key, filling = facts.key, cost.GIGABIT_BYTES_PER_SECOND / facts.data_bytes
+    key, filling = facts.key, cost.GIGABIT_BYTES_PER_SECOND / facts.reply_bytes
     costs = [f"Reading it whole blocks every client for about {units.duration(facts.read_seconds)}."]
     if filling >= 2:
         costs.append(f"About {filling:,.0f} whole reads a second would fill a 1 Gbit link.")
     else:
         costs.append(f"One whole read fills a 1 Gbit link for about {units.duration(1 / filling)}.")
     if reads := facts.whole_reads_per_second:
-        traffic = units.size(reads * facts.data_bytes)
+        traffic = units.size(reads * facts.reply_bytes)
         costs.append(f"It was seen read whole {reads:,.0f} times a second, which makes {traffic}/s.")
     for slow in facts.slow[:1]:
         worst = units.duration(slow.worst_seconds)

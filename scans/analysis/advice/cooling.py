@@ -29,7 +29,7 @@ def cache_locally(facts: Facts) -> Advice | None:
     text = f"Cache it in each application process for {STALE_SECONDS} s. That removes nearly all reads"
     if reads := facts.reads_per_second:
         text += f": {reads:,.0f} a second become {1 / STALE_SECONDS} for each process"
-    if traffic := (facts.whole_reads_per_second or 0) * facts.key.bytes:
+    if traffic := (facts.whole_reads_per_second or 0) * facts.reply_bytes:
         text += f", which saves up to {units.size(traffic)}/s"
     step = Step("cache_locally", "Cache it locally", "cache_locally", {"stale": STALE_SECONDS})
     return Advice("cache_locally", "Cache it locally", f"{text}.", (step,))

@@ -88,6 +88,10 @@ class Facts:
         return cost.data_bytes(self.key.type, self.key.length, self.key.bytes)
 
     @property
+    def reply_bytes(self) -> float:
+        return cost.reply_bytes(self.key.type, cost.elements(self.key.type, self.key.length), self.data_bytes)
+
+    @property
     def read_seconds(self) -> float:
         return cost.read_seconds(self.key.type, self.key.length, self.key.bytes)
 

@@ -39,10 +39,12 @@ def expire(facts: Facts) -> Advice | None:
     if _may_expire(facts):
         step = Step("expire", "Expire it in 7 days", "expire", {"ttl": USUAL_TTL})
         return Advice("expire", "Give it a TTL", f"{text} Set one where it is written too.", (step,))
-    text += f" But without lazy freeing, its expiry would block for about {units.duration(facts.delete_seconds)}."
+    text += f" But its expiry could block for about {units.duration(facts.delete_seconds)}."
     if facts.frees_lazily is None:
-        return Advice("expire", "Give it a TTL", f"{text} The server checks will tell whether that is on.")
-    return Advice("expire", "Give it a TTL", f"{text} That is off here.", (_ENABLE_LAZYFREE,))
+        return Advice(
+            "expire", "Give it a TTL", f"{text} The server checks will tell whether lazy freeing prevents that."
+        )
+    return Advice("expire", "Give it a TTL", f"{text} Lazy freeing is off here.", (_ENABLE_LAZYFREE,))
 
 
 def ease_expiry(facts: Facts) -> Advice | None:

@@ -143,7 +143,7 @@ def move_out(facts: Facts) -> Advice | None:
         what = f"Its elements average {units.size(key.bytes / facts.length)}, and an inspection lists the largest"
     else:
         return None
-    sending = units.duration(facts.data_bytes / cost.GIGABIT_BYTES_PER_SECOND)
+    sending = units.duration(facts.reply_bytes / cost.GIGABIT_BYTES_PER_SECOND)
     text = (
         f"{what}. Keep such data in object storage, and only its address in Redis. That frees up to "
         f"{units.size(key.bytes)}, and {sending} of a 1 Gbit link on each whole read."

@@ -19,7 +19,7 @@ NAMES = [
     b"@SUM(1)",
     b"a;=1+1",
     b'a;"=1',
-    "＝1".encode(),
+    "\uff1d1".encode(),
     "购物车".encode(),
     b"\xfb\xff",
     b'",\r\n',
@@ -43,7 +43,7 @@ def test_csv_opens_in_a_spreadsheet_and_holds_no_formula(cast, browse, call, sho
     )
     for separator in ",;":
         cells = [cell for line in csv.reader(io.StringIO(text, newline=""), delimiter=separator) for cell in line]
-        assert not [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@＝"))]
+        assert not [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@\uff1d"))]
 
 
 @pytest.mark.parametrize("count", [0, 1, 1001])
