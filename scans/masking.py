@@ -38,7 +38,7 @@ _NAME_FIELDS = _words(
 _PLAIN_FIELDS = _words(
     "instance_name team environment node nodes address host callers type encoding version token plan_digest "
     "schedule quiet_hours time_zone who user author assignee requested_by approved_by granted_by triaged_by "
-    "state kind severity triage action outcome"
+    "state kind severity triage action outcome shard server file files network_zone"
 )
 # Where data does not say which instance it is about, these are masked if any instance might be meant.
 _SENTENCE_FIELDS = _words("summary detail details reason reasons status text body title headline sentence")
@@ -47,8 +47,13 @@ _EXEMPT = "reply_holds_no_key_names"
 _WORD = re.compile(r"[a-z]+(?:[-_'][a-z]+)*")
 _PART = re.compile(r"[^:|/{}*]+")
 _WEAK_SEPARATOR = re.compile(r"([._#=,; -])")
-_TOKEN = re.compile(r"“[^”]*”|\S+")
-_PUNCTUATED = re.compile(r"([(\[\"']*)(.*?)([)\]\"'.,;:?!…]*)", re.S)
+# Times, versions and slots, as Keywatch writes them.
+_PHRASE = (
+    r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) \d\d [A-Z][a-z]{2}|\d{4}-\d\d-\d\d) \d\d:\d\d(?::\d\d)? [A-Z]{3,4}"
+    r"|(?:Redis|Valkey) \d{1,2}(?:\.\d{1,2}){1,2}|slots \d{1,5}-\d{1,5}"
+)
+_TOKEN = re.compile(rf"(?P<phrase>(?:{_PHRASE})[.,;:)]*(?!\S))|“[^”]*”|\S+")
+_PUNCTUATED = re.compile(r"(--|[(\[\"'~]*)(.*?)([)\]\"'.,;:?!…~]*)", re.S)
 _QUERY_VALUE = re.compile(r"(?<=[?&])(\w+)=([^&]*)")
 _FIGURE = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d{1,2})?(?:%|/s)?")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.+Z-]*")
@@ -69,7 +74,7 @@ def sentence(text: str, names: Iterable[str] = (), harmless: Collection[str] = (
 
     def token(found: re.Match[str]) -> str:
         nonlocal previous
-        if found[0] in harmless:
+        if found["phrase"] or found[0].strip("“”") in harmless:
             previous = "name"
             return found[0]
         if found[0].startswith("“") and found[0].endswith("”"):
@@ -94,12 +99,15 @@ class Masker:
 
     @cached_property
     def masked(self) -> dict[int, frozenset[str]]:
-        """For each instance that masks, the words of its name and addresses."""
+        """For each instance that masks, the words of its name, environment and addresses."""
         rows = Instance.objects.filter(mask_key_names=True).order_by()
         rows = visible(self._user, rows) if self._user else rows
+        facts = rows.values_list("pk", "name", "environment__name", "host", "port", "survey__peers")
         return {
-            pk: frozenset([*title.split(), host, *(f"{at[0]}:{at[1]}" for at in [(host, port), *(peers or [])])])
-            for pk, title, host, port, peers in rows.values_list("pk", "name", "host", "port", "survey__peers")
+            pk: frozenset(
+                [*title.split(), environment, host, *(f"{at[0]}:{at[1]}" for at in [(host, port), *(peers or [])])]
+            )
+            for pk, title, environment, host, port, peers in facts
         }
 
     def name(self, instance_id: int, text: str) -> str:

@@ -10,12 +10,12 @@ from pydantic import AwareDatetime
 from console.alerts import destinations
 from console.alerts.events import message_of
 from console.alerts.models import Delivery, Destination, Topic
-from keywatch.access.models import DEFAULT_TEAM, Role, Team
-from keywatch.access.permissions import holds_anywhere, require, user_of, visible
-from keywatch.api import find
+from console.schemas import Id
+from keywatch.access.models import DEFAULT_TEAM, Role
+from keywatch.access.permissions import require, require_site_admin, team_named, user_of, visible
+from keywatch.api import Strict, find, valid
 from keywatch.notifications import CHANNELS
-from keywatch.refusals import Forbidden, Refusal
-from remediation.api.schemas import Id, Strict
+from keywatch.refusals import Refusal
 from scans.analysis.cost import Severity
 
 router = Router(tags=["Alerts"])
@@ -104,17 +104,15 @@ def _save(request: HttpRequest, row: Destination, body: DestinationChanges, **mo
         raise Refusal(f"{row.service} takes no secret.")
     user, recipients = user_of(request), {"address": row.hint} if row.channel == "email" else {}
     form = destinations.DestinationForm(current | recipients | given | more, user=user, destination=row)
-    return destinations.save(user, form)
+    return destinations.save(user, valid(form))
 
 
 @router.post("/destinations", response={201: DestinationOut}, summary="Add an alert destination")
 def add_destination(request: HttpRequest, body: NewDestination) -> Status[Destination]:
     user = user_of(request)
-    if not holds_anywhere(user, Role.ADMIN) or (body.team is None and not user.is_superuser):
-        raise Forbidden("A team's admins add its destinations, and site admins those for every team.")
-    team = visible(user, Team.objects.filter(name__iexact=(body.team or "").strip()), Role.ADMIN).first()
-    if body.team is not None and not team:
-        raise Refusal("Give a team in which you are an admin.")
+    if body.team is None:
+        require_site_admin(user, destinations.FOR_EVERY_TEAM)
+    team = None if body.team is None else team_named(user, body.team, Role.ADMIN, "add a destination")
     return Status(201, _save(request, destinations.blank(body.channel.strip().lower()), body, team=team and team.pk))
 
 

@@ -11,18 +11,19 @@ from console.alerts.events import Event, Line
 from console.alerts.models import TEST, Delivery, Destination, Topic
 from keywatch import clock
 from keywatch.access.models import DEFAULT_TEAM, Role, Team
-from keywatch.access.permissions import require, visible
+from keywatch.access.permissions import require, require_site_admin, visible
 from keywatch.audit.trail import record
 from keywatch.fields import SecretField
 from keywatch.jobs.queue import enqueue
 from keywatch.notifications import CHANNELS
 from keywatch.notifications.channel import Endpoint
-from keywatch.refusals import Conflict, Forbidden, Refusal
+from keywatch.refusals import Conflict, Refusal
 from scans.analysis.cost import Severity
 from scans.masking import Masker
 from scans.models.finding import SEVERITIES
 
 MOST_PER_TEAM = 50
+FOR_EVERY_TEAM = "add a destination for every team"
 _SETTINGS = ("name", "topics", "least_severity", "enabled")
 
 
@@ -80,9 +81,7 @@ def blank(channel: str) -> Destination:
 
 
 def save(user: User, form: DestinationForm) -> Destination:
-    if not form.is_valid():
-        labels = {name: f"{name}: " for name in form.fields}
-        raise Refusal(" ".join(f"{labels.get(name, '')}{each[0]}" for name, each in form.errors.items()))
+    """Give it a valid form."""
     destination, given, now = form.destination, form.cleaned_data, clock.now()
     is_new, changes = not destination.pk, {name: given[name] for name in _SETTINGS}
     changed = [name for name in _SETTINGS if getattr(destination, name) != given[name]]
@@ -141,7 +140,7 @@ def send_again(user: User, delivery: Delivery) -> None:
 def _require_room(user: User, team: Team | None) -> None:
     if team:
         require(user, Role.ADMIN, team, "add a destination")
-    elif not user.is_superuser:
-        raise Forbidden("Only a site admin adds a destination for every team.")
+    else:
+        require_site_admin(user, FOR_EVERY_TEAM)
     if Destination.objects.filter(team=team).count() >= MOST_PER_TEAM:
         raise Refusal(f"A team has at most {MOST_PER_TEAM} destinations.")

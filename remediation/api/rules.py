@@ -13,23 +13,16 @@ from ninja import Body, Field, ModelSchema, Router, Schema, Status
 from ninja.pagination import paginate
 
 from keywatch.access.permissions import user_of, visible
-from keywatch.api import find
+from keywatch.api import Strict, find
 from keywatch.audit.trail import history
 from keywatch.refusals import Refusal
 from remediation import cleanups, policies, standing, switch
-from remediation.api.schemas import EventOut, Id, RequestDetail, RequestIn, Size, Strict, TextIn
+from remediation.api.schemas import EventOut, Id, RequestDetail, RequestIn, Size, TextIn
 from remediation.durations import Duration
 from remediation.models import Approval, Cleanup, Policy, Remediation, StandingApproval, Stop
-from remediation.models.remediation import OPEN
 from scans.models import Instance
 
 router = Router(tags=["approval rules"])
-
-_SPENDS = (
-    Q(remediation__state__in=OPEN)
-    | Q(remediation__memory_before__isnull=False)
-    | Q(remediation__started_at__isnull=False)
-)
 
 
 class StandingIn(Strict):
@@ -111,7 +104,7 @@ def standing_approvals(
     }
     rows = StandingApproval.objects.filter(states[state] if state else Q())
     rows = rows if instance is None else rows.filter(instances=instance)
-    spent = Approval.objects.filter(_SPENDS, standing=OuterRef("pk")).order_by().values("standing")
+    spent = Approval.objects.filter(Approval.SPENDS, standing=OuterRef("pk")).order_by().values("standing")
     rows = rows.annotate(spent=Coalesce(Subquery(spent.annotate(total=Sum("bytes")).values("total")), 0))
     covered = Prefetch("instances", Instance.objects.only("pk"))
     return visible(user_of(request), rows.select_related("granted_by").prefetch_related(covered))

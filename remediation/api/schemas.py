@@ -5,10 +5,10 @@ from typing import Annotated, Any, Self
 
 from django.http import HttpRequest
 from ninja import Field, Schema
-from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator
 
 from keywatch import keynames, units
-from keywatch.api import find
+from keywatch.api import Strict, find
 from keywatch.refusals import Refusal
 from remediation import authority, cooling, explain, safeguards
 from remediation.durations import Duration
@@ -22,12 +22,6 @@ from scans.models import Finding, Instance
 Size = Annotated[int, BeforeValidator(lambda typed: units.parse_size(str(typed)))]
 Id = Annotated[int, Field(ge=0, lt=2**63)]
 Text = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
-
-
-class Strict(BaseModel):
-    """A misspelt filter must not widen a request."""
-
-    model_config = ConfigDict(extra="forbid")
 
 
 class Filters(Strict):

@@ -20,7 +20,7 @@ from scans.masking import holds_no_names
 from scans.models import Finding, Instance
 from scans.models.hot import ReportToken, Watch
 from scans.watching import intake, library, workflow
-from scans.watching.pages import acl_line as acl_line
+from scans.watching.pages import acl_line
 
 router = Router(tags=["Hot keys"])
 _LISTED = (

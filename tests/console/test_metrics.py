@@ -15,8 +15,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from console.alerts.models import Destination
 from console.models import Outlook
-from keywatch.access.accounts import issue_token
+from keywatch.access.tokens import issue_token
 from keywatch.jobs.models import Job, Presence
+from keywatch.jobs.presence import BEAT
 from lab import programs
 from lab.processes import free_port, wait_for
 from lab.servers import Missing
@@ -75,8 +76,6 @@ def test_a_token_sees_its_own_teams_and_nothing_unknown_is_made_up(cast, scrape)
 
 
 def test_health_follows_the_workers_and_beat(cast, scrape):
-    from keywatch.jobs.presence import BEAT
-
     assert scrape(cast.viewer)["healthy",] == 0
     now = {"started_at": timezone.now(), "seen_at": timezone.now()}
     Presence.objects.create(name="one", queues=["scans", "remedies", "alerts"], **now)

@@ -38,6 +38,7 @@ def test_the_operator_can_keep_more_words(settings):
     [
         ("Request 1234 is still open, and covers cart:zelda.", "Request 1234 is still open, and covers cart:•••."),
         ("Deleted 1,200 keys (3.5 MiB), 30% of the server's memory.", None),
+        ("Until Sat 09 Jan 14:00 UTC, on Redis 8.8.0, with --allow-monitor.", None),
         ("There is no key 555 123 456 in database 0.", "There is no key 555 ••• ••• in database 0."),
         ("The policy protects 4111111111111111.", "The policy protects •••."),
         ("Asked to inspect “the first one”.", "Asked to inspect “•••”."),

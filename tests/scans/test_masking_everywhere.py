@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from console import refresh
 from console.alerts.models import Destination
-from keywatch.access.accounts import issue_token
+from keywatch.access.tokens import issue_token
 from keywatch.api import api
 from lab.keyspaces import load
 from lab.servers import Cluster
@@ -154,7 +154,7 @@ def test_no_secret_in_a_key_name_leaves_keywatch(start, desk, cast, call, client
 
     def get(url):
         answer = pages.get(url) if url.startswith("/admin/") else client.get(url, headers=headers)
-        assert answer.status_code < 500, url
+        assert answer.status_code in (200, 302, 400, 404, 409), url
         # What is neither data nor a download is a page, and pages show names.
         is_page = "html" in answer.get("Content-Type", "") and "Content-Disposition" not in answer
         return "" if is_page and url.startswith("/admin/") else content(answer)

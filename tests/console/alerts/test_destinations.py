@@ -59,6 +59,7 @@ def test_a_stored_secret_stays_through_an_edit_but_never_follows_a_new_address(c
     assert (changed["name"], changed["topics"], changed["least_severity"]) == ("on call", ["memory"], "low")
     moved = call(cast.admin, path, {"address": f"{receiver.url}/mine"}, "patch")
     assert "needs the integration key" in moved.json()["detail"]
+    assert call(cast.admin, path, {"team": "elsewhere"}, "patch").status_code == 422
     assert Destination.objects.get().endpoint() == destination.endpoint()
     assert [event.action for event in history(destination)] == ["destination.created", "destination.changed"]
     assert call(cast.admin, path, {}, "delete").status_code == 204
