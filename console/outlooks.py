@@ -39,11 +39,13 @@ def renew(instance_ids: Collection[int]) -> None:
     for instance in instances.defer("survey", "ca_certificate"):
         pk, outlook = instance.pk, Outlook(instance=instance, counted_for=instance.team_id)
         outlook.findings, outlook.serious_findings = sum(item.findings for item in items[pk]), serious.get(pk, 0)
-        _fill_size(outlook, getattr(instance, "trend", None))
+        trend = getattr(instance, "trend", None)
+        _fill_size(outlook, trend)
         _fill_memory(outlook, nodes[pk])
         scanning.fill(outlook, instance)
         reasons[pk] += risk.of_memory(outlook, has_finding=pk in short_of_room)
-        reasons[pk] += [*risk.of_findings(items[pk]), *risk.of_scanning(outlook, instance.problem)]
+        reasons[pk] += risk.of_findings(items[pk])
+        reasons[pk] += risk.of_scanning(outlook, instance.problem, trend.seen_at if trend else None)
         risk.rate(outlook, reasons[pk])
         old = stored.get(pk)
         if old is None or any(getattr(old, name) != getattr(outlook, name) for name in _FIELDS):

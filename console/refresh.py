@@ -73,6 +73,7 @@ def _file(instances: list[Instance]) -> bool:
 
 
 def _rating_steps(after: int, *, every_node: bool = False) -> Iterator[int]:
+    keys.forget_remedied()
     ids = Instance.objects.order_by("pk").values_list("pk", flat=True)
     while batch := list(ids.filter(pk__gt=after)[:RATED_AT_ONCE]):
         memory.renew_due(batch, every_node=every_node)

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from console import wording
 from console.models import Outlook
+from console.trends.forecast import STALE_DAYS
 from keywatch import units
 from scans.analysis.cost import Severity
 from scans.models import Finding
@@ -63,13 +64,17 @@ def of_memory(outlook: Outlook, *, has_finding: bool) -> Iterator[Reason]:
         yield Reason(1 + sum(days <= step for step in DAYS_LEFT), 1 - min(days, 100) / 200, outlook.memory_forecast)
 
 
-def of_scanning(outlook: Outlook, unreachable: str) -> Iterator[Reason]:
+def of_scanning(outlook: Outlook, unreachable: str, seen_whole_at: datetime | None) -> Iterator[Reason]:
     if unreachable:
         yield Reason(Severity.HIGH, 0.8, unreachable)
     if outlook.scan_problem and not (unreachable and unreachable in outlook.scan_problem):
         yield Reason(Severity.MEDIUM, 0.6, outlook.scan_problem)
-    elif outlook.bytes is None and not outlook.scan_problem:
+    if outlook.scan_problem:
+        return
+    if seen_whole_at is None:
         yield Reason(Severity.LOW, 0.9, "No scan has seen all of it yet.")
+    elif (days := (timezone.now() - seen_whole_at).days) > STALE_DAYS:
+        yield Reason(Severity.LOW, 0.8, f"No scan has seen all of it for {days:,} days.")
 
 
 def of_findings(items: Sequence[Item]) -> Iterator[Reason]:

@@ -18,6 +18,8 @@ from remediation.workflow import waiting_for
 from scans.models import Finding, FindingGroup, Instance
 
 RANKED, LISTED, GROWING = 8, 3, 4
+# The rows of approvals, new findings and scans, together.
+BESIDE_RANKING = 10
 NEW_FOR, RECENT = timedelta(hours=24), timedelta(days=30)
 _BULKY = ("shown", "preview", "checkpoint", "own_reads")
 
@@ -97,7 +99,8 @@ class Today:
     @cached_property
     def new(self) -> list[Any]:
         """Items to triage, each with the number of its findings that were `raised`."""
-        groups: list[Any] = list(self._new.prefetch_related("instance")[: LISTED + 1])
+        room = BESIDE_RANKING - max(len(self.waiting), 1) - max(len(self.scan_trouble), 1)
+        groups: list[Any] = list(self._new.prefetch_related("instance")[:room])
         if groups:
             own = (Q(instance=each.instance_id, kind=each.kind, pattern=each.pattern) for each in groups)
             facts = Finding.objects.filter(reduce(or_, own)).order_by().values_list("instance", "kind", "pattern")

@@ -13,6 +13,7 @@ from console import wording
 from console.models import KeyForecast, KeyTrend
 from console.trends import forecast
 from console.trends.series import Point, basis_of, merge
+from remediation.models import Remediation
 from scans.models import Finding, Instance, Observation, Scan
 
 # A key cannot have grown by more than its size, so the fastest growers are among the largest.
@@ -60,6 +61,12 @@ def renew_forecasts(instance: Instance) -> None:
     with transaction.atomic():
         KeyForecast.objects.filter(instance=instance).delete()
         KeyForecast.objects.bulk_create(kept)
+
+
+def forget_remedied() -> None:
+    """A key that a remedy has just dealt with must not wait for the next scan to leave the lists."""
+    remedied = Remediation.objects.filter(finished_at__gte=timezone.now() - timedelta(hours=1)).values("instance")
+    KeyForecast.objects.filter(instance__in=remedied, finding__state=Finding.State.RESOLVED).delete()
 
 
 @transaction.atomic

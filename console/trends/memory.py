@@ -13,6 +13,7 @@ from django.utils import timezone
 from console.models import InstanceTrend, NodeTrend
 from console.trends import forecast
 from console.trends.series import DAY, Basis, Point, merge
+from remediation.models import Remediation, State
 from scans.models import LoadSample, WatchedNode
 
 # As eviction counts it: without the buffers of replication.
@@ -41,11 +42,16 @@ def full_at(node: Any) -> datetime | None:
 
 def renew_due(instance_ids: Collection[int], *, every_node: bool = False) -> None:
     nodes = WatchedNode.objects.filter(instance__in=instance_ids, is_primary=True).select_related("trend")
+    freed = _freed_lately(instance_ids)
     if not every_node:
-        nodes = nodes.filter(Q(trend=None) | Q(trend__read_until__lt=timezone.now() - RENEWED_EVERY))
+        is_old = Q(trend=None) | Q(trend__read_until__lt=timezone.now() - RENEWED_EVERY)
+        just_now = [pk for pk, own in freed.items() if max(own)[0] > timezone.now() - RENEWED_EVERY]
+        nodes = nodes.filter(is_old | Q(instance__in=just_now))
     due = list(nodes)
-    scanned = InstanceTrend.objects.in_bulk({node.instance_id for node in due})
-    trends = [_renewed(node, scanned[node.instance_id].points if node.instance_id in scanned else []) for node in due]
+    scanned = {each.pk: each.points for each in InstanceTrend.objects.filter(pk__in={node.instance_id for node in due})}
+    trends = [_with_new_peaks(node) for node in due]
+    for node, trend in zip(due, trends, strict=True):
+        trend.full_at = _forecast(trend, scanned.get(node.instance_id, []), freed.get(node.instance_id, []))
     NodeTrend.objects.bulk_create(
         trends,
         update_conflicts=True,
@@ -54,15 +60,28 @@ def renew_due(instance_ids: Collection[int], *, every_node: bool = False) -> Non
     )
 
 
-def line_of(peaks: list[Point], scanned: list[Point]) -> forecast.Line | None:
-    """Today's peak may be yet to come, so today is left out."""
+def _freed_lately(instance_ids: Collection[int]) -> dict[int, list[tuple[datetime, int]]]:
+    since = timezone.now() - timedelta(days=2)
+    done = Remediation.objects.filter(instance__in=instance_ids, state=State.SUCCEEDED, finished_at__gte=since)
+    freed = defaultdict(list)
+    for pk, at, size in done.filter(freed_bytes__gt=0).values_list("instance", "finished_at", "freed_bytes"):
+        freed[pk].append((at or since, size))
+    return freed
+
+
+def _forecast(trend: NodeTrend, scanned: list[Point], freed: list[tuple[datetime, int]]) -> datetime | None:
+    """Today's peak may be yet to come, so today is left out. What remedies have freed since the last peak counts."""
     now = timezone.now().timestamp()
     live = [point for point in scanned if point.basis.method != "file"]
-    past = [peak._replace(basis=_basis_on(peak.at // DAY, live)) for peak in peaks if peak.at // DAY < now // DAY]
-    return forecast.steady_line(past, now)
+    past = [peak for peak in trend.points if now - forecast.STALE_DAYS * DAY <= peak.at < now // DAY * DAY]
+    line = forecast.steady_line([peak._replace(basis=_basis_on(peak.at // DAY, live)) for peak in past], now)
+    # A node that has not answered for days may have stopped growing.
+    if not (line and trend.limit) or now - line.at > 3 * DAY:
+        return None
+    return line.reaches(trend.limit + sum(size for at, size in freed if at.timestamp() > line.at))
 
 
-def _renewed(node: WatchedNode, scanned: list[Point]) -> NodeTrend:
+def _with_new_peaks(node: WatchedNode) -> NodeTrend:
     now, trend = timezone.now(), getattr(node, "trend", None) or NodeTrend(node=node)
     samples = node.samples.exclude(data=None)
     if trend.read_until:
@@ -74,8 +93,7 @@ def _renewed(node: WatchedNode, scanned: list[Point]) -> NodeTrend:
         peaks[point.at // DAY] = max(point, peaks.get(point.at // DAY, point), key=lambda each: each.bytes)
         trend.limit = point.amount
     trend.set_points(merge(peaks.values()))
-    line = line_of(trend.points, scanned) if trend.limit else None
-    trend.read_until, trend.full_at = now, line.reaches(trend.limit) if line else None
+    trend.read_until = now
     return trend
 
 

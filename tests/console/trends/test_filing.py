@@ -5,7 +5,7 @@ import pytest
 from django.utils import timezone
 
 from console import refresh
-from console.models import InstanceTrend, Outlook, PatternTrend
+from console.models import InstanceTrend, KeyForecast, Outlook, PatternTrend
 from console.trends import filing, stories
 from keywatch.jobs.models import Job
 from lab.servers import Server
@@ -191,3 +191,18 @@ def test_a_remedy_is_marked_on_the_trends_that_it_touched(cast):
     assert marked(stories.of_finding(Finding.objects.get(label="cart:1"))) == expected
     assert marked(stories.of_pattern(instance, "user:*")) == []
     assert marked(stories.of_finding(Finding.objects.get(label="user:1"))) == []
+
+
+def test_a_remedy_moves_the_forecast_and_clears_its_key_before_the_next_scan(cast):
+    instance = invent_instance()
+    invent_node(instance, "a:1", [(760 + 20 * day) * MIB for day in range(12)], 1000 * MIB)
+    for day in (1, 2):
+        invent_scan(instance, 2 - day, {"cart:*": 9000}, {"cart:1": 1000 * day})
+    settle()
+    assert (Outlook.objects.get().level, KeyForecast.objects.count()) == (4, 1)
+    done = {"state": "succeeded", "finished_at": timezone.now(), "freed_bytes": 400 * MIB}
+    Remediation.objects.create(instance=instance, requested_by=cast.requester, action="unlink", **done)
+    Finding.objects.update(state="resolved")
+    list(refresh._rating_steps(0))
+    assert Outlook.objects.get().memory_forecast == "Reaches maxmemory in about 3 weeks."
+    assert not KeyForecast.objects.exists()
