@@ -176,7 +176,8 @@ class Renderer(JSONRenderer):
     def render(self, request: HttpRequest, data: Any, *, response_status: int) -> Any:
         text = super().render(request, data, response_status=response_status)
         user = getattr(request, "auth", None)
-        is_exempt = response_status < 400 and hasattr(request, _EXEMPT)
+        # A 422 is about nothing but what the caller sent.
+        is_exempt = response_status == 422 or (response_status < 400 and hasattr(request, _EXEMPT))
         if is_exempt or not isinstance(user, User) or not (masker := Masker(user)).masked:
             return text
         owner = masker.strictest(map(_instance_of, getattr(request, "found_rows", [])))

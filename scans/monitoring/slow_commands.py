@@ -1,11 +1,12 @@
 """Count slow commands by day, caller and key, and tie them to findings."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from django.db.models import Max, QuerySet, Sum
+from django.db.models import Max, Q, QuerySet, Sum
 from django.utils import timezone
 
 from keywatch import keynames, units
@@ -106,14 +107,18 @@ def keys_callers(instance: Instance) -> list[Tally]:
 
 def by_key(instance: Instance) -> list[Tally]:
     tallies = _tally(_with_a_key(instance).exclude(command="KEYS"), "command", "key_digest")
+    logged = {tally.key or b"" for tally in tallies}
     big_keys = instance.findings.filter(kind=Finding.Kind.BIG_KEY, state=Finding.State.OPEN)
-    for tally in tallies:
-        key = tally.key or b""
+    alike = Q(key_digest__in=[keynames.digest(key) for key in logged])
+    for key in logged:
         # A name that the log has cut is no longer the one that was digested.
-        is_cut = len(key) > LONGEST_ARGUMENT
-        start = keynames.show(key[:100]).partition("\\")[0]
-        alike = big_keys.filter(label__startswith=start) if is_cut else big_keys.filter(key_digest=keynames.digest(key))
-        tally.findings = [finding for finding in alike if as_logged(bytes(finding.key)) == key]
+        if len(key) > LONGEST_ARGUMENT:
+            alike |= Q(label__startswith=keynames.show(key[:100]).partition("\\")[0])
+    found: dict[bytes, list[Finding]] = defaultdict(list)
+    for finding in big_keys.filter(alike):
+        found[as_logged(bytes(finding.key))].append(finding)
+    for tally in tallies:
+        tally.findings = found[tally.key or b""]
     return tallies
 
 
@@ -147,11 +152,15 @@ def _with_a_key(instance: Instance) -> QuerySet[SlowCommand]:
 def _tally(rows: QuerySet[SlowCommand], *grouping: str, most: int = 50) -> list[Tally]:
     figures = {"count": Sum("times"), "total": Sum("microseconds"), "worst": Max("worst_microseconds")}
     groups = rows.values(*grouping).annotate(**figures, last=Max("last_at")).order_by("-total", *grouping)[:most]
-    return [_describe(rows.filter(**{name: group[name] for name in grouping}), group) for group in groups]
+    chosen = rows.filter(**{f"{name}__in": {group[name] for group in groups} for name in grouping})
+    members = defaultdict(list)
+    for row in chosen.order_by("-microseconds").values("command", "caller", "caller_name", "key", "key_digest"):
+        members[tuple(row[name] for name in grouping)].append(row)
+    return [_describe(members[tuple(group[name] for name in grouping)], group) for group in groups]
 
 
-def _describe(rows: QuerySet[SlowCommand], group: dict[str, Any]) -> Tally:
-    members = list(rows.order_by("-microseconds").values_list("caller", "caller_name", "key", "key_digest"))
+def _describe(rows: list[Any], group: dict[str, Any]) -> Tally:
+    members = [(row["caller"], row["caller_name"], row["key"], row["key_digest"]) for row in rows]
     callers = {caller: f"{caller} ({name})" if name else caller for caller, name, _, _ in reversed(members)}
     return Tally(
         group["command"],

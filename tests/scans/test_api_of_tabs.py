@@ -1,5 +1,7 @@
 """What the tabs for load, inspections, hot keys and RDB files show, through the API."""
 
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from lab.traffic import Traffic
@@ -57,3 +59,21 @@ def test_snapshots_are_listed_with_their_files(server, register, cast, call, wor
     cast.admin.is_superuser = True
     cast.admin.save()
     assert call(cast.admin, "rdb-sources").json()["items"] == ["backups"]
+
+
+def test_a_longer_slow_log_takes_no_more_queries(server, register, cast, call, work):
+    instance, counts = register(server), []
+    for numbers in (range(1), range(1, 20)):
+        server.client.config_set("slowlog-log-slower-than", 0)
+        for number in numbers:
+            server.client.hlen(f"cart:{number}")
+            server.client.keys(f"{number}*")
+            big_key(instance, b"cart:%d" % number)
+        server.client.config_set("slowlog-log-slower-than", 10**7)
+        poll.request_poll()
+        work()
+        with CaptureQueriesContext(connection) as queries:
+            log = call(cast.viewer, f"instances/{instance.pk}/slow-log").json()
+        counts.append(len(queries))
+    assert [len(each["findings"]) for each in log["keys"]] == [1] * 20
+    assert counts[0] == counts[1]

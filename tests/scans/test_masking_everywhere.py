@@ -163,6 +163,8 @@ def test_no_secret_in_a_key_name_leaves_keywatch(start, desk, cast, call, client
     replies = [(name, url, get(url)) for name, url in asked]
     left = [*said, *(("message", text) for text in messages), *((name, text) for name, _, text in replies)]
     assert {name: leaks(text)[0] for name, text in left if leaks(text)} == {}
+    searches = [f"{path}={SECRET}" for path in ("search?q", "findings?q", "finding-groups?q", "patterns?q")]
+    assert [path for path in searches if call(root, path).json()["count"]] == []
     assert SECRET in content(pages.get(instance.findings.get(pk=finding(BIG)).get_absolute_url()))
 
     # The same search does find it once the instance stops masking.

@@ -165,7 +165,7 @@ def test_a_server_that_drips_or_floods_cannot_hold_a_worker(receiver, monkeypatc
     receiver.answers.append(endless(b"HTTP/1.1 200 OK\r\n\r\n", b"x" * 65536, 0))
     assert len(posting.post(receiver.url, b"{}")) == posting.MOST_REPLY_BYTES
     monkeypatch.setattr(posting, "MOST_SECONDS", 0.5)
-    receiver.answers.append(endless(b"HTTP/1.1 2", b"0", 0.05))
+    receiver.answers.append(endless(b"HTTP", b"x", 0.05))
     assert failure("webhook", receiver.url) == ("There was no answer within 0.5 s.", True)
 
 
