@@ -115,7 +115,7 @@ def _seen(scan: Scan, *, near: bool) -> list[dict[str, Any]]:
     seen = scan.observations.filter(finding__kind=Finding.Kind.BIG_KEY, near=near).order_by("-bytes")
     facts = ("label", "db", "type", "estimated", "ttl_ms", "last_seen_at")
     rows = seen.values_list("bytes", "length", "at", *(f"finding__{name}" for name in facts))
-    keys = [
+    keys: list[dict[str, Any]] = [
         {"key": label, "db": db, "type": type_name, "bytes": size, "length": length, "bytes_estimated": estimated}
         | {"ttl_ms": ttl_ms if last == at else None, "severity": _LEVELS[key_severity(type_name, length, size)]}
         for size, length, at, label, db, type_name, estimated, ttl_ms, last in rows

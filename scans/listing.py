@@ -54,9 +54,9 @@ class Findings:
     @cached_property
     def are_few(self) -> bool:
         """Only then does a search look inside each name."""
-        if self._filters.state == Finding.State.NEAR:
+        if self._filters.state == "near":
             return self._filters.instance is not None
-        return sum(self._sums[f"{state}_count"] for state in self._states) <= FEW
+        return self._sums["open_count"] + self._sums["resolved_count"] <= FEW
 
     def rows(self) -> QuerySet[Finding]:
         order = _ORDERS[self._filters.sort]
@@ -102,9 +102,9 @@ class Findings:
 
     def _known_count(self) -> int | None:
         filters = self._filters
-        if filters.dict(exclude_none=True).keys() - _KNOWN_TO_GROUPS or filters.state == Finding.State.NEAR:
+        if filters.dict(exclude_none=True).keys() - _KNOWN_TO_GROUPS or filters.state == "near":
             return None
-        if filters.triage and filters.state != Finding.State.OPEN:
+        if filters.triage and filters.state != "open":
             return None
         return sum(self._sums[f"{name}_count"] for name in _TRIAGES.get(filters.triage or "") or self._states)
 

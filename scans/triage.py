@@ -121,6 +121,7 @@ class _Change:
         instances = Instance.objects.filter(pk__in=instance_ids)
         if visible(user, instances, Role.DBA).count() < len(instance_ids):
             raise Forbidden("To triage a finding you need the DBA role in its team.")
+        self.fields: dict[str, Any]
         self.fields = self._triage(decision) if self.is_triage else {"assignee": _member(decision.assignee, instances)}
 
     def apply(self, rows: QuerySet[Finding]) -> int:

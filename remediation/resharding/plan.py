@@ -9,8 +9,9 @@ from django.utils import timezone
 from keywatch import keynames, units
 from keywatch.servers.slots import slot_of
 from keywatch_client.sharding.layout import Layout
+from remediation import safeguards
 from remediation.actions.reshard import Reshard
-from remediation.models import Policy, Remediation
+from remediation.models import Remediation
 from remediation.models.policy import matcher
 from remediation.resharding import snippets
 from remediation.steps.evidence import Shown
@@ -117,7 +118,7 @@ def _refuse(request: Remediation, remedy: Reshard, link: Link, move: Move, sizes
             f"use the name template {_spreading_template(move.target)}. If they must share the slot, use "
             f"{keynames.show(move.target.template)}."
         )
-    is_protected = matcher(Policy.of(request.instance).protected)
+    is_protected = matcher(safeguards.protected(request))
     for name in filter(is_protected, [*move.source.names, *move.target.names]) if is_protected else ():
         raise Failure(f"The policy of {request.instance.environment} protects {show(name)}.")
     checks.refuse_forbidden_names(link, move)

@@ -74,7 +74,7 @@ def filter_bar(
 ) -> dict[str, Any]:
     """A menu for each of `menus`. The other filters in force are shown as chips."""
     instances = visible(user_of(request), Instance.objects.all())
-    shared = {
+    shared: dict[str, list[Any]] = {
         "assignee": [("", "Anyone's"), ("me", "Assigned to me"), ("nobody", "Unassigned")],
         "instance": [("", "Any instance"), *instances.values_list("pk", "name")],
     }
@@ -122,7 +122,7 @@ def decide(request: HttpRequest, apply: Callable[..., int], rows: QuerySet[Any])
 
 def timeline(*subjects: Finding | FindingGroup | None) -> list[dict[str, Any]]:
     """Decisions and comments, oldest first."""
-    entries = []
+    entries: list[dict[str, Any]] = []
     for subject in filter(None, subjects):
         events = history(subject).exclude(action="finding.commented").reverse()[:MOST_IN_TIMELINE]
         entries += [{"at": event.at, "who": event.actor_name, "text": event.summary} for event in events]

@@ -58,8 +58,7 @@ class TriageAdmin(TeamAdmin):
 
     @route("<int:pk>/")
     def detail(self, request: HttpRequest, group: FindingGroup) -> HttpResponse:
-        scope = {"kind": group.kind, "pattern": group.pattern}
-        own = listing.Findings(user_of(request), FindingFilters(instance=group.instance_id, **scope))
+        own = listing.Findings(user_of(request), FindingFilters(group=group.pk))
         worst = own.page(0, WORST_SHOWN).result_list
         return self.page(
             request,
@@ -67,7 +66,7 @@ class TriageAdmin(TeamAdmin):
             str(group),
             group=group,
             findings=worst,
-            findings_url=group.instance.findings_url(**scope),
+            findings_url=group.instance.findings_url(kind=group.kind, pattern=group.pattern),
             pattern_url=group.pattern and pattern_url(group.pattern, group.instance_id),
             explanation=advising.explanation(worst[0]) if worst and group.pattern else None,
             timeline=lists.timeline(group),

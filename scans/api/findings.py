@@ -7,11 +7,10 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from ninja import Field, Query, Router, Schema
 
 from keywatch.access.permissions import user_of
-from keywatch.api import api, find
+from keywatch.api import api, find, valid
 from keywatch.refusals import Refusal
 from scans import advising, export, listing, masking
 from scans.analysis import calculator
-from scans.api.settings import valid
 from scans.calculating import CalculatorForm
 from scans.models import Finding
 from scans.selection import FindingFilters

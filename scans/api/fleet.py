@@ -8,6 +8,7 @@ from ninja import Field, Router, Schema
 
 from keywatch.access.models import Role
 from keywatch.access.permissions import holds_anywhere, user_of, visible
+from keywatch.api import Strict
 from keywatch.refusals import Forbidden, Refusal
 from scans import masking
 from scans.api.instance_schemas import Settings
@@ -26,7 +27,7 @@ class SharedChanges(Settings):
     mask_key_names: bool = False
 
 
-class BulkEdit(Schema):
+class BulkEdit(Strict):
     instances: list[Id] = Field(min_length=1, max_length=sheet.MOST_ROWS)
     changes: SharedChanges
 
@@ -35,7 +36,7 @@ class Edited(Schema):
     changed: int
 
 
-class Import(Schema):
+class Import(Strict):
     csv: str = Field(description="The file's text, with a heading row.", examples=["name,url\nshop,redis://shop:6379"])
     preview: bool = Field(False, description="Only say what would happen.")
 

@@ -5,14 +5,13 @@ from typing import Any
 
 from ninja import Field, Schema
 
+from keywatch.api import Strict
 from scans.health import twins
 from scans.models import Instance
 
 
-class Limits(Schema):
+class Limits(Strict):
     """Sizes may be text, like "10 MB". Null follows the environment, or the default."""
-
-    model_config = {"extra": "forbid"}
 
     string_bytes: int | str | None = None
     collection_length: int | str | None = None

@@ -8,13 +8,12 @@ from ninja.pagination import paginate
 
 from keywatch.access.models import Role
 from keywatch.access.permissions import require, user_of, visible
-from keywatch.api import find
+from keywatch.api import find, valid
 from keywatch.audit.trail import record
 from keywatch.jobs.queue import enqueue
 from keywatch.refusals import Refusal
 from scans import health, jobs
 from scans.api import instance_schemas as schemas
-from scans.api.settings import valid
 from scans.fleet import registration
 from scans.fleet.settings_form import MOST_RULES, RuleForm
 from scans.models import Instance, ThresholdRule

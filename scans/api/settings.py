@@ -1,26 +1,25 @@
 """Environments and shared credentials. Their admin pages hold the rules, so these calls go through those."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from django.contrib import admin
-from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Model, ProtectedError, QuerySet, RestrictedError
-from django.forms import BaseForm
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from keywatch.access.models import Team
+from keywatch.access.models import DEFAULT_TEAM, Role
+from keywatch.access.permissions import team_named, user_of
+from keywatch.api import Strict, valid
 from keywatch.refusals import Conflict, Forbidden
 from scans import masking
 from scans.api.instance_schemas import Settings, StoredSettings
-from scans.fleet import registration
 from scans.models import Credential, Environment
+from scans.selection import Text
 
 router = Router()
-Form = TypeVar("Form", bound=BaseForm)
 _WHO_MAY = {Environment: "a site admin", Credential: "an admin of its team"}
 
 
@@ -35,13 +34,11 @@ class EnvironmentOut(StoredSettings):
     is_production: bool
 
 
-class CredentialChanges(Schema):
+class CredentialChanges(Strict):
     """Secrets are never given back. One that is left out stays as it is."""
 
-    model_config = {"extra": "forbid"}
-
     name: str = ""
-    team: str = ""
+    team: Text = ""
     username: str = ""
     password: str = ""
     hosts: str = ""
@@ -93,8 +90,7 @@ def list_credentials(request: HttpRequest) -> QuerySet[Credential]:
 
 @router.post("/credentials", response={201: CredentialOut})
 def add_credential(request: HttpRequest, given: CredentialChanges) -> Any:
-    name = given.team.strip() or Team.named().name
-    team = Team.objects.filter(name__iexact=name).first() if name.isprintable() else None
+    team = team_named(user_of(request), given.team or DEFAULT_TEAM, Role.ADMIN, "add a credential")
     return Status(201, _save(request, Credential, None, given.dict(exclude_unset=True) | {"team": team}))
 
 
@@ -107,12 +103,6 @@ def change_credential(request: HttpRequest, pk: int, given: CredentialChanges) -
 @router.delete("/credentials/{int:pk}", response={204: None})
 def delete_credential(request: HttpRequest, pk: int) -> Any:
     return _delete(request, Credential, pk)
-
-
-def valid(form: Form) -> Form:
-    if not form.is_valid():
-        raise ValidationError(registration.problems(form))
-    return form
 
 
 def _rows(request: HttpRequest, model: type[Model]) -> QuerySet[Any]:

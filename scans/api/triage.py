@@ -8,7 +8,7 @@ from ninja.pagination import paginate
 from pydantic import BeforeValidator
 
 from keywatch.access.permissions import user_of, visible
-from keywatch.api import api, find
+from keywatch.api import Strict, api, find
 from keywatch.refusals import Refusal
 from scans import export, listing, triage
 from scans.api.findings import FindingOut, Paging, Triaged
@@ -19,9 +19,7 @@ router = Router()
 MOST_IDS = 10_000
 
 
-class Decision(Schema):
-    model_config = {"extra": "forbid"}
-
+class Decision(Strict):
     action: Annotated[Literal["acknowledge", "snooze", "accept", "reset", "assign"], BeforeValidator(tidy)]
     reason: str = Field("", description="Needed to accept.")
     until: Moment | None = Field(None, description="Needed to snooze: a date or a time.")
@@ -79,7 +77,7 @@ class GroupPage(Schema):
     count: int
 
 
-class NewComment(Schema):
+class NewComment(Strict):
     text: str
 
 

@@ -192,10 +192,15 @@ def _host_problem(node: Node, share: float) -> Problem:
     )
 
 
+def evicts_as_a_cache(info: Info) -> bool:
+    """Then being full is usual, and no write fails for it."""
+    policy, (keys, lasting) = info.get("maxmemory_policy", ""), _keys_and_lasting(info)
+    return policy.startswith("allkeys-") or (policy.startswith("volatile-") and lasting < keys * MOSTLY)
+
+
 def _limit_problem(node: Node, share: float) -> Problem:
     policy, limit = node.info["maxmemory_policy"], int(node.info["maxmemory"])
-    keys, lasting = _keys_and_lasting(node.info)
-    if policy.startswith("allkeys-") or (policy.startswith("volatile-") and lasting < keys * MOSTLY):
+    if evicts_as_a_cache(node.info):
         severity, then = Severity.LOW, f"At the limit {policy} evicts keys, which is usual for a cache."
     else:
         severity = Severity(2 + sum(share >= step for step in (0.9, 0.97)))
