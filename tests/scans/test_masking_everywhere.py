@@ -3,9 +3,12 @@
 import re
 from base64 import b64encode
 from datetime import timedelta
+from functools import cache
 from itertools import product
 from pathlib import Path
+from urllib.parse import urlencode
 
+from django.apps import apps
 from django.contrib.auth.models import User
 from django.urls import get_resolver
 from django.utils import timezone
@@ -65,27 +68,26 @@ def plant(group):
         node.client.config_set("slowlog-log-slower-than", 10**7)
 
 
-def every_get(ids):
-    """Each GET call in the API's own description, with every ID that the test has made."""
+def every_get(ids_in):
+    """Each GET call in the API's own description, for every row of the list that its path starts with."""
     for path, methods in api.get_openapi_schema(path_prefix="/api/v1/")["paths"].items():
         if "get" in methods:
-            wanted = methods["get"].get("parameters", [])
-            required = [each for each in wanted if each["required"] and each["in"] == "query"]
-            places = re.findall(r"\{(\w+)\}", path)
-            choices = [[1, 2] if each["schema"].get("type") == "integer" else TEXTS for each in required]
-            for values, asked in product(product(ids, repeat=len(places)), product(*choices)):
-                query = "&".join(f"{each['name']}={value}" for each, value in zip(required, asked, strict=True))
-                yield path, f"{path.format(**dict(zip(places, values, strict=True)))}?{query}"
+            required = [each for each in methods["get"]["parameters"] if each["required"] and each["in"] == "query"]
+            choices = [ids_in("scans") if each["schema"].get("type") == "integer" else TEXTS for each in required]
+            for pk, asked in product(ids_in(path.split("/")[3]) if "{" in path else [0], product(*choices)):
+                query = urlencode({each["name"]: value for each, value in zip(required, asked, strict=True)})
+                yield path, re.sub(r"\{\w+\}", str(pk), path) + f"?{query}"
 
 
-def every_download(ids, patterns=None, start="/"):
+def every_download(patterns, start="/"):
     """The pages' routes that give a file."""
-    for each in patterns or get_resolver().url_patterns:
+    for each in patterns:
         path = start + str(each.pattern)
         if hasattr(each, "url_patterns"):
-            yield from every_download(ids, each.url_patterns, path) if each.url_patterns else ()
+            yield from every_download(each.url_patterns, path)
         elif path.startswith("/admin/") and re.search(r"\.(csv|json|jsonl|html)$|export|download", path):
-            yield from {(path, re.sub(r"<int:\w+>", str(pk), path)) for pk in ids}
+            ids = apps.get_model(*path.split("/")[2:4]).objects.values_list("pk", flat=True) if "<" in path else [0]
+            yield from ((path, re.sub(r"<int:\w+>", str(pk), path)) for pk in ids)
 
 
 def test_no_secret_in_a_key_name_leaves_keywatch(start, desk, cast, call, client, browse, work, add, hear, receiver):
@@ -150,7 +152,11 @@ def test_no_secret_in_a_key_name_leaves_keywatch(start, desk, cast, call, client
 
     root = User.objects.create_superuser("root")
     headers, pages = {"Authorization": f"Bearer {issue_token(root, 'test')}"}, browse(root)
-    ids = sorted({instance.pk, *instance.findings.values_list("pk", flat=True), *range(1, 9)})
+
+    @cache
+    def ids_in(listing):
+        items = client.get(f"/api/v1/{listing}", headers=headers).json()["items"]
+        return [item["id"] for item in items if "id" in item][:15]
 
     def get(url):
         answer = pages.get(url) if url.startswith("/admin/") else client.get(url, headers=headers)
@@ -159,7 +165,7 @@ def test_no_secret_in_a_key_name_leaves_keywatch(start, desk, cast, call, client
         is_page = "html" in answer.get("Content-Type", "") and "Content-Disposition" not in answer
         return "" if is_page and url.startswith("/admin/") else content(answer)
 
-    asked = [*every_get(ids), ("metrics", "/metrics"), *every_download(ids)]
+    asked = [*every_get(ids_in), ("metrics", "/metrics"), *every_download(get_resolver().url_patterns)]
     replies = [(name, url, get(url)) for name, url in asked]
     left = [*said, *(("message", text) for text in messages), *((name, text) for name, _, text in replies)]
     assert {name: leaks(text)[0] for name, text in left if leaks(text)} == {}
