@@ -152,7 +152,7 @@ def _with_a_key(instance: Instance) -> QuerySet[SlowCommand]:
 def _tally(rows: QuerySet[SlowCommand], *grouping: str, most: int = 50) -> list[Tally]:
     figures = {"count": Sum("times"), "total": Sum("microseconds"), "worst": Max("worst_microseconds")}
     groups = rows.values(*grouping).annotate(**figures, last=Max("last_at")).order_by("-total", *grouping)[:most]
-    chosen = rows.filter(**{f"{name}__in": {group[name] for group in groups} for name in grouping})
+    chosen: Any = rows.filter(**{f"{name}__in": {group[name] for group in groups} for name in grouping})
     members = defaultdict(list)
     for row in chosen.order_by("-microseconds").values("command", "caller", "caller_name", "key", "key_digest"):
         members[tuple(row[name] for name in grouping)].append(row)
