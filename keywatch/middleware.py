@@ -1,6 +1,4 @@
-from base64 import b64encode
 from collections.abc import Callable
-from hashlib import sha256
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -10,11 +8,14 @@ from keywatch import proxies, units
 from keywatch.access.models import Role
 from keywatch.access.permissions import holds_anywhere, user_of
 
-# Plotly adds an empty style element and fills it through the CSSOM, which the policy does not govern.
-_EMPTY_STYLE = f"'sha256-{b64encode(sha256().digest()).decode()}'"
+# Plotly adds two style elements. One is empty, and is filled through the CSSOM, which the policy does not govern.
+# The other is for maps. If a new Plotly changes that one, browsers log an error and the charts still work.
+_PLOTLY_STYLES = (
+    "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU=' 'sha256-+T/hjl2XrgJTzSRmeB5fsPRFBPiVBrjXputZE8EKXwg='"
+)
 HEADERS = {
     "Content-Security-Policy": (
-        f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY_STYLE}; img-src 'self' data:; "
+        f"default-src 'none'; script-src 'self'; style-src 'self' {_PLOTLY_STYLES}; img-src 'self' data:; "
         "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
     ),
     "Cross-Origin-Resource-Policy": "same-origin",

@@ -7,8 +7,8 @@ from keywatch.access.models import Role
 from keywatch.access.permissions import holds_anywhere
 from keywatch.audit.trail import record
 from keywatch.refusals import Conflict, Forbidden
-from remediation.models import Remediation, State, Stop
 from keywatch.remarks import checked_text
+from remediation.models import Remediation, State, Stop
 from remediation.transitions import wake
 
 
@@ -28,6 +28,8 @@ def may_lift(user: User, stop: Stop) -> bool:
 
 @transaction.atomic
 def lift(user: User) -> None:
+    if not holds_anywhere(user, Role.APPROVER):
+        raise Forbidden("To let remedies run again you need the Approver role in a team.")
     stops = list(Stop.objects.select_for_update())
     if not stops:
         raise Conflict("Remedies are not stopped.")

@@ -65,8 +65,8 @@ class UserAdmin(TeamAdmin):
         """Requests and approvals name their people. Deactivate a user instead."""
         return False
 
-    def lookup_allowed(self, lookup: str, *arguments: Any) -> bool:  # type: ignore[override]
-        return not lookup.startswith("password") and super().lookup_allowed(lookup, *arguments)
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        return not lookup.startswith("password") and super().lookup_allowed(lookup, value, request)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         if not self.has_view_permission(request):

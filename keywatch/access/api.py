@@ -83,7 +83,7 @@ class Me(UserOut):
     roles: list[RoleOut]
 
 
-class NewToken(Strict):
+class NewApiToken(Strict):
     name: str
     scope: Scope = Scope.READ
     days: int = Field(tokens.USUAL_DAYS, ge=1, le=tokens.MOST_DAYS, description="It never outlives the calling token.")
@@ -228,7 +228,7 @@ def list_tokens(request: HttpRequest) -> QuerySet:
 
 
 @router.post("/tokens", response={201: IssuedToken})
-def issue_token(request: HttpRequest, given: NewToken) -> Any:
+def issue_token(request: HttpRequest, given: NewApiToken) -> Any:
     """The token is shown this once."""
     actor = user_of(request)
     team = team_named(actor, given.team).pk if given.team else None

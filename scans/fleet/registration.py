@@ -7,7 +7,8 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
-from django.db.models import QuerySet
+from django.db.models import ProtectedError, QuerySet
+from django.forms import BaseForm
 from django.utils import timezone
 
 from keywatch.access.models import Role, Team
@@ -48,7 +49,7 @@ def form_for(
     return form
 
 
-def problems(form: InstanceForm) -> list[str]:
+def problems(form: BaseForm) -> list[str]:
     return [
         f"{form[name].label}: {error}" if name in form.fields else str(error)
         for name, errors in form.errors.items()
@@ -90,7 +91,12 @@ def delete(user: User, instance: Instance) -> None:
     require(user, Role.ADMIN, instance, "delete an instance")
     credentials = [getattr(instance, name) for name in CREDENTIAL_FIELDS]
     record(user, "instance.deleted", instance, f"Deleted the instance {instance} at {instance.url}.")
-    instance.delete()
+    try:
+        instance.delete()
+    except ProtectedError:
+        raise Conflict(
+            f"{instance} has a request that is open or still has a backup, so it cannot be deleted."
+        ) from None
     _drop_unused([credential for credential in credentials if credential and credential.is_private])
 
 

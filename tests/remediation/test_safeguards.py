@@ -142,7 +142,7 @@ def test_the_first_admin_has_the_operator_confirm_one_colleague_and_that_one_the
     planted = tokens.issue_token(bob, "made while root knew the password", bob)
     choose_own_password(browse, bob)
     assert "You cannot confirm" in browse(root).post(confirm, follow=True).text
-    assert "bob now counts" in browse(ann).post(confirm, follow=True).text
+    assert [str(each)[:14] for each in browse(ann).post(confirm, follow=True).context["messages"]] == ["bob now counts"]
     assert tokens.user_with_token(planted) is None
     assert_two_people(desk, root, bob)
 
