@@ -27,7 +27,8 @@ def problems(page: Page) -> list[str]:
     page.wait_for_function(f"() => {CHARTS_DRAWN}")
     page.evaluate((axe / "axe.min.js").read_text())
     found = [f"light: {each}" for each in page.evaluate(_SERIOUS, None)]
-    page.emulate_media(color_scheme="dark", reduced_motion="reduce")
+    page.emulate_media(color_scheme="dark")
+    page.evaluate("document.getAnimations().forEach((each) => each instanceof CSSTransition && each.finish())")
     found += [f"dark: {each}" for each in page.evaluate(_SERIOUS, ["color-contrast", "link-in-text-block"])]
     page.set_viewport_size(PHONE)
     found += [f"phone: {each}" for each in page.evaluate(_SERIOUS, ["scrollable-region-focusable"])]
