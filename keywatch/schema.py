@@ -2,9 +2,12 @@ import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from django.apps import apps
 from django.core.management import CommandError, call_command
+from django.core.management.sql import emit_post_migrate_signal
 from django.db import OperationalError, connection
-from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.loader import MigrationLoader
+from django.db.migrations.recorder import MigrationRecorder
 
 from keywatch import home
 
@@ -18,17 +21,31 @@ def migrate() -> None:
         missing, unknown = differences()
         if unknown:
             raise CommandError(NEWER.format(unknown[0]))
-        if missing:
+        if missing and not connection.introspection.table_names():
+            create()
+        elif missing:
             call_command("migrate", verbosity=0, skip_checks=True)
 
 
+def create() -> None:
+    """An empty database gets today's tables at once. Replaying every migration takes seconds, and ends the same."""
+    recorder = MigrationRecorder(connection)
+    with connection.schema_editor() as editor:
+        for model in [recorder.Migration, *apps.get_models()]:
+            if model._meta.managed and not model._meta.proxy:
+                editor.create_model(model)
+        known = sorted(MigrationLoader(None).graph.nodes)
+        recorder.migration_qs.bulk_create(recorder.Migration(app=app, name=name) for app, name in known)
+    emit_post_migrate_signal(0, False, connection.alias)
+
+
 def exists() -> bool:
-    return bool(MigrationExecutor(connection).loader.applied_migrations)
+    return bool(MigrationLoader(connection).applied_migrations)
 
 
 def differences() -> tuple[list[str], list[str]]:
     """The migrations that the database lacks, and those that it has and this code does not know."""
-    loader = MigrationExecutor(connection).loader
+    loader = MigrationLoader(connection)
     applied, known = set(loader.applied_migrations), set(loader.graph.nodes)
     unknown = {each for each in applied - known if each[0] in loader.migrated_apps} - {
         replaced for squashed in loader.replacements.values() for replaced in squashed.replaces

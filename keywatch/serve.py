@@ -15,7 +15,7 @@ from keywatch.deployment import listening
 STOP_SECONDS = 4
 RESTART_SECONDS = 1
 # Scans keep a process's interpreter busy, so remedies have another.
-OTHER_CHILDREN = {"scan worker": "worker scans", "remedy worker": "worker remedies alerts", "scheduler": "beat"}
+OTHER_CHILDREN = {"scan worker": "worker scans", "remedy worker": "worker remedies alerts --beat"}
 
 # Each child holds one end of a pipe to this process. If that closes, even by SIGKILL, the child's process
 # group ends, so nothing is orphaned.

@@ -88,7 +88,7 @@ class Site:
         return wait_for(reached, seconds, f"{path} to be {' or '.join(states)}", every)
 
     def child(self, word: str) -> Any:
-        """The process of the child whose command line has this word, like "web", "scans", "remedies" or "beat"."""
+        """The process of the child whose command line has this word, like "web", "scans" or "remedies"."""
         import psutil
 
         def find() -> Any:

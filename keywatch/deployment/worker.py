@@ -5,18 +5,21 @@ import gc
 import os
 import re
 import sys
+import threading
 
 import django
 from celery.signals import setup_logging
 from django.core.management import CommandError
 
 from keywatch.celery import CLOCK_QUEUE, DOORBELL_TASK, TICK_TASK, app, bell_of
+from keywatch.deployment import beat
 
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="keywatch worker", description=__doc__)
     parser.add_argument("duties", nargs="*", metavar="DUTY", help="scans, remedies or alerts (default: all three)")
     parser.add_argument("--zone", help="work only for the instances of this network zone")
+    parser.add_argument("--beat", action="store_true", help="be the scheduler too, which saves a process")
     given = parser.parse_args(arguments)
     if given.zone is not None:
         os.environ["KEYWATCH_ZONE"] = given.zone
@@ -29,12 +32,12 @@ def main(arguments: list[str]) -> int:
     if unknown := set(given.duties) - DUTIES.keys():
         parser.error(f"{min(unknown)} is not one of {', '.join(DUTIES)}")
     try:
-        return _work([duty for duty in DUTIES if duty in (given.duties or DUTIES)])
+        return _work([duty for duty in DUTIES if duty in (given.duties or DUTIES)], with_beat=given.beat)
     except CommandError as error:
         sys.exit(str(error))
 
 
-def _work(duties: list[str]) -> int:
+def _work(duties: list[str], *, with_beat: bool) -> int:
     from django.db import connection
 
     from keywatch.deployment import agreement, startup
@@ -69,6 +72,8 @@ def _work(duties: list[str]) -> int:
         without_mingle=True,
         without_heartbeat=True,
     )
+    if with_beat:
+        threading.Thread(target=beat.tick_forever, daemon=True).start()
     try:
         worker.start()
     finally:
