@@ -1,12 +1,17 @@
+import logging
 from collections.abc import Callable
 
 from django.conf import settings
+from django.db import DataError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import is_valid_path
+from django.utils.deprecation import MiddlewareMixin
 
 from keywatch import proxies, units
 from keywatch.access.models import Role
 from keywatch.access.permissions import holds_anywhere, user_of
+
+logger = logging.getLogger(__name__)
 
 # Plotly adds two style elements. One is empty, and is filled through the CSSOM, which the policy does not govern.
 # The other is for maps. If a new Plotly changes that one, browsers log an error and the charts still work.
@@ -61,3 +66,14 @@ def _may_upload(request: HttpRequest) -> bool:
     if not match or match.route not in settings.KEYWATCH_UPLOAD_ROUTES:
         return False
     return match.namespace == "api" or holds_anywhere(user_of(request), Role.DBA)
+
+
+class RefuseUnstorable(MiddlewareMixin):
+    """Any text field can be sent a NUL or half a surrogate pair, and any number can be sent too large."""
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if not isinstance(error, DataError | OverflowError | UnicodeEncodeError):
+            return None
+        logger.warning("%s %r was refused after %s.", request.method, request.path, type(error).__name__)
+        detail = "The request has a number or a time that is out of range, or text that cannot be stored, such as NUL."
+        return JsonResponse({"detail": detail}, status=400)

@@ -18,9 +18,11 @@ from keywatch.servers.password_sources import parse_sources
 env = environ.Env()
 
 
-def _parsed(name: str, parse: Callable[[list[str]], Any], *default: str) -> Any:
+def _parsed(name: str, parse: Callable[[list[str]], Any], default: str = "") -> Any:
     try:
-        return parse([entry.strip() for entry in env.list(name, default=list(default))])
+        text = env.str(name, default)
+        # A group's name may have commas, as LDAP's do.
+        return parse([entry.strip() for entry in text.split(";" if ";" in text else ",") if entry.strip()])
     except ValueError as error:
         raise ImproperlyConfigured(f"{name}: {error}") from None
 
@@ -36,8 +38,7 @@ KEYWATCH_PASSWORD_SOURCES = _parsed("KEYWATCH_PASSWORD_SOURCES", parse_sources)
 KEYWATCH_TRUSTED_PROXIES = _parsed(
     "KEYWATCH_TRUSTED_PROXIES",
     lambda entries: [ip_network(entry, strict=False) for entry in entries],
-    "127.0.0.0/8",
-    "::1",
+    "127.0.0.0/8, ::1",
 )
 KEYWATCH_ALLOW_SELF_APPROVAL = env.bool("KEYWATCH_ALLOW_SELF_APPROVAL", False)
 KEYWATCH_API_CALLS_PER_MINUTE = env.int("KEYWATCH_API_CALLS_PER_MINUTE", 6000)

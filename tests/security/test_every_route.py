@@ -15,22 +15,14 @@ from keywatch.access.accounts import add_user
 from keywatch.access.models import Role
 from keywatch.access.tokens import issue_token, user_with_token
 from keywatch.refusals import Forbidden
-from lab.servers import Server
 from tests.security import routes
 from tests.security.routes import LEVELS
-from tests.security.world import closed_door, populate, rolled_back
+from tests.security.world import rolled_back
 
 MARKER = "xyzzy"
 APPS = ("keywatch", "scans", "remediation", "console")
 # Rows that belong to no team.
 SHARED = re.compile("environment|polic")
-
-
-@pytest.fixture
-def team(db, start, call, work, settings, tmp_path):
-    """`team(marker)` makes one, with a server of its own."""
-    settings.KEYWATCH_RDB_SOURCES = {"dumps": str(tmp_path)}
-    return lambda marker: populate(marker, start(Server()), start(closed_door()), call, work)
 
 
 def client_of(user):
