@@ -102,7 +102,7 @@ def _fill_memory(outlook: Outlook, nodes: list[Any]) -> None:
         int(fullest.limit or 0) or None,
     )
     outlook.memory_share = fullest.used / fullest.limit if fullest.limit else None
-    outlook.is_cache = fullest.state.get("policy", "").startswith("allkeys-")
+    outlook.is_cache = fullest.state.get("is_cache", False)
     if filling := [(at, node.address) for node in measured if (at := memory.full_at(node))]:
         outlook.full_at, address = min(filling)
         outlook.full_node = address if len(nodes) > 1 else ""

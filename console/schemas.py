@@ -92,7 +92,7 @@ class NewItemOut(OfInstance):
         return group.tone
 
 
-class RequestOut(OfInstance):
+class ListedRequestOut(OfInstance):
     id: int
     title: str
     freed_bytes: int
@@ -112,7 +112,7 @@ class OverviewOut(Schema):
     new_count: int
     new: list[NewItemOut]
     waiting_count: int
-    waiting: list[RequestOut]
+    waiting: list[ListedRequestOut]
     scan_trouble_count: int
     scan_trouble: list[OutlookOut]
     filling: list[OutlookOut]
@@ -121,7 +121,7 @@ class OverviewOut(Schema):
     growing_patterns: list[PatternTrendOut]
     growing_keys: list[KeyGrowthOut]
     reclaimed_bytes: int
-    last_reclaimed: list[RequestOut]
+    last_reclaimed: list[ListedRequestOut]
 
     @staticmethod
     def resolve_levels(today: Today) -> dict[str, int]:
@@ -148,7 +148,7 @@ class PointOut(BaseModel):
     at: datetime
     bytes: int
     amount: int = Field(description="Keys, or a key's length. For a node, its maxmemory.")
-    method: Literal["live", "lengths", "file"]
+    method: str = Field(description='"live", "file", or "lengths" for a scan without MEMORY USAGE.')
     version: str
 
 

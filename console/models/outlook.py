@@ -31,7 +31,7 @@ class Outlook(models.Model):
     used_bytes = models.BigIntegerField(null=True)
     max_bytes = models.BigIntegerField(null=True)
     memory_share = models.FloatField(null=True)
-    # It evicts any key at its limit, so being full is usual.
+    # It makes room by evicting, so being full is usual.
     is_cache = models.BooleanField(default=False)
     # When the first primary reaches its maxmemory, where the history supports a forecast.
     full_at = models.DateTimeField(null=True)

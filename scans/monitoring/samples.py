@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from keywatch.servers.connection import Info
 from scans.live import load
+from scans.live.server_audit_memory import evicts_as_a_cache
 from scans.models import Instance, LoadSample, WatchedNode
 
 FIGURES = (*load.RATES, *load.LEVELS)
@@ -20,7 +21,7 @@ def add(node: WatchedNode, info: Info, at: float) -> None:
     before = load.Counters(**node.state["counters"]) if "counters" in node.state else None
     counters = load.Counters.read(info, at)
     node.state["counters"] = vars(counters)
-    node.state["policy"] = info.get("maxmemory_policy", "")
+    node.state["is_cache"] = evicts_as_a_cache(info)
     figures = load.levels(info) | load.rates(before, counters)
     LoadSample.objects.create(node=node, at=datetime.fromtimestamp(at, UTC), **figures)
 

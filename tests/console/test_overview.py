@@ -29,7 +29,7 @@ def test_the_fleet_is_ranked_by_its_worst_trouble_with_the_reason_in_words(cast,
         invent_finding(many, f"p{number}:1", bytes=(number + 1) * 1024)
     invent_finding(scanned("big"), "cart:1", severity=3, bytes=90 * MIB)
     invent_node(scanned("full"), "a:1", [98 * MIB], 100 * MIB)
-    invent_node(scanned("cache"), "b:1", [100 * MIB], 100 * MIB, state={"policy": "allkeys-lru"})
+    invent_node(scanned("cache"), "b:1", [100 * MIB], 100 * MIB, state={"is_cache": True})
     invent_instance("unknown")
     invent_scan(invent_instance("forgotten"), 90, {"cart:*": 1000})
     settle()
