@@ -105,6 +105,9 @@ def _store(
             finding.pk = stored.pk
             if not scan.snapshot_at:
                 del unique[name]
+        elif stored and near[name] and stored.state == Finding.State.OPEN:
+            # Whether this scan may resolve it is for `results` to say, once the scan has ended.
+            finding.pk = stored.pk
         else:
             lifecycle.advance(finding, stored, known.get((finding.kind, finding.pattern)), now)
             current.append(finding)

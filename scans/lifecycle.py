@@ -17,7 +17,7 @@ def advance(seen: Finding, stored: Finding | None, group: FindingGroup | None, n
             setattr(seen, name, getattr(stored, name))
     if seen.state == Finding.State.NEAR:
         if stored:
-            _fall_under(seen, stored)
+            _keep_resolved(seen, stored)
         return
     seen.resolved_at = None
     if stored is None or (stored.state == Finding.State.NEAR and stored.resolved_at is None):
@@ -36,11 +36,9 @@ def coming_back(reason: str, now: datetime) -> dict[str, object]:
     return {**decision, **dict.fromkeys(ACCEPTED), "raised_at": now}
 
 
-def _fall_under(seen: Finding, stored: Finding) -> None:
-    """A finding that shrinks under its threshold is resolved. It counts as near again once it grows."""
-    if stored.state == Finding.State.OPEN:
-        seen.state, seen.resolved_at = Finding.State.RESOLVED, seen.last_seen_at
-    elif stored.state == Finding.State.RESOLVED and (seen.length or seen.bytes) <= (stored.length or stored.bytes):
+def _keep_resolved(seen: Finding, stored: Finding) -> None:
+    """A finding that was resolved counts as near again only once it grows."""
+    if stored.state == Finding.State.RESOLVED and (seen.length or seen.bytes) <= (stored.length or stored.bytes):
         seen.state = Finding.State.RESOLVED
 
 

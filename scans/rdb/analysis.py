@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from keywatch import keynames
 from keywatch.servers.measure import NO_TTL, KeyState
 from keywatch.servers.slots import SLOT_COUNT
+from scans.analysis import near_keys
 from scans.analysis.spread import MOST_TAGS, Spread
 from scans.analysis.tally import MOST_MINUTES, MOST_STREAMS, Groups, Tally
 from scans.analysis.thresholds import Thresholds, compile_glob
@@ -96,7 +97,7 @@ class _Analysis:
         for measure, limit in vars(self._thresholds.lowest).items():
             self._counter[measure] = min(math.ceil(limit * self._done.near_keys.least_share) - 1, limit)
         found = native.call(grouping.count, self._counter.ctypes.data, keys.ctypes.data, len(keys))
-        chosen = keys[self._chosen[:found]]
+        chosen = self._without_far_keys(keys[self._chosen[:found]])
         for name, key in zip(batch.names(chosen), chosen.tolist(), strict=True):
             self._judge(name, layout.Key(*key), now_ms)
         if len(self._done.streams) < MOST_STREAMS and batch.has_streams:
@@ -121,6 +122,17 @@ class _Analysis:
             self._spread.slot_keys, self._spread.slot_bytes = self._slots
             self._done.spread = self._spread
         return self._done
+
+    def _without_far_keys(self, keys: NDArray[Any]) -> NDArray[Any]:
+        """Of a batch's near keys, only the closest can be kept. With rules, that takes their names to tell."""
+        if len(keys) <= near_keys.MOST_KEYS or self._thresholds.rules:
+            return keys
+        limits = self._thresholds.limits
+        longest = np.where(keys["kind"] == layout.STRING, limits.string_bytes, limits.elements)
+        is_kept = (keys["length"] > longest) | (keys["bytes"] > limits.memory_bytes)
+        shares = np.maximum(keys["length"] / longest.clip(1), keys["bytes"] / max(limits.memory_bytes, 1))
+        is_kept[np.argsort(-shares * ~is_kept, kind="stable")[: near_keys.MOST_KEYS]] = True
+        return keys[is_kept]
 
     def _judge(self, name: bytes, key: layout.Key, now_ms: int) -> None:
         ttl = NO_TTL if key.expires == ABSENT else max(key.expires - now_ms, 0)

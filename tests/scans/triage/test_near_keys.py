@@ -39,6 +39,14 @@ def test_only_so_many_keys_are_measured_for_being_near(server, monkeypatch):
     assert server.client.info("commandstats")["cmdstat_strlen"]["calls"] < 25
 
 
+def test_a_file_gives_every_big_key_and_the_closest_of_the_rest(server, monkeypatch):
+    monkeypatch.setattr(near_keys, "MOST_KEYS", 10)
+    server.client.mset({f"page:{length}": "v" * length for length in range(10_100, 10_300)})
+    server.client.save()
+    report = scan_files([server.folder / "dump.rdb"], Thresholds())
+    assert (len(report.big_keys), [key.state.length for key in report.near_keys]) == (59, [*range(10_240, 10_230, -1)])
+
+
 def test_no_key_is_touched_for_being_near_where_that_would_count_as_a_use(start):
     server = start(Server(flavour="redis-6"))
     server.client.set("page", "v" * 7500)
@@ -55,6 +63,17 @@ def test_the_closest_are_kept_through_checkpoints(monkeypatch):
         if number % 97 == 0:
             tally = Tally.from_state(json.loads(json.dumps(tally.to_state())))
     assert [key.state.length for key in tally.near_keys.closest_first()] == list(range(4999, 4989, -1))
+
+
+def test_an_incomplete_scan_does_not_resolve_a_key_that_it_sees_as_near(cast, register, server, work):
+    instance = register(server)
+    for length in (11_000, 9000):
+        server.client.mset({"page": "v" * length, "unreadable": "v"})
+        scan = workflow.start(cast.requester, instance, pace="full")
+        work()
+        server.client.execute_command("ACL SETUSER default resetkeys ~page (+mset allkeys)")
+    scan.refresh_from_db()
+    assert (scan.state, Finding.objects.get(kind="big_key").state) == ("failed", "open")
 
 
 def test_a_near_key_is_no_finding_and_keeps_its_history_when_it_crosses(cast, call, register, server, work):
