@@ -38,8 +38,19 @@ class Child:
     def start(self, **descriptors: int) -> None:
         """Each of `descriptors` is handed over, and named in an option."""
         options = [f"--{name.replace('_', '-')}={number}" for name, number in descriptors.items()]
+        # Without the columns of each instruction, a process takes some megabytes less.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _TETHERED, "keywatch", *self._command.split(), *options],
+            [
+                sys.executable,
+                "-P",
+                "-X",
+                "no_debug_ranges",
+                "-c",
+                _TETHERED,
+                "keywatch",
+                *self._command.split(),
+                *options,
+            ],
             stdin=subprocess.PIPE,
             pass_fds=list(descriptors.values()),
             start_new_session=True,

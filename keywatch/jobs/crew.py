@@ -67,7 +67,9 @@ class Crew:
                 logger.error("The worker cannot look for work: %s", error, exc_info=not isinstance(error, Error))
                 connection.close()
                 self._stopping.wait(LOOK_SECONDS)
-            self._bell.wait(PATIENCE_SECONDS if self._leases else LOOK_SECONDS)
+            # A job that has only just begun may be about to knock.
+            may_step_aside = any(lease.seconds < LOOK_SECONDS for lease in list(self._leases))
+            self._bell.wait(PATIENCE_SECONDS if may_step_aside else LOOK_SECONDS)
 
     def _look(self) -> None:
         if time.monotonic() > self._signed_at + settings.KEYWATCH_LEASE_SECONDS / 4:
@@ -81,18 +83,20 @@ class Crew:
             for name in chores.claim_due(self._chores):
                 self._chores.add(name)
                 self._start(name, chores.known()[name].run, partial(self._chores.discard, name))
-        wanted = Job.objects.filter(queue__in=[name for name in self._row.queues if self._has_room(name)])
-        for queue_name in wanted.due().here().values_list("queue", flat=True).distinct():
-            if lease := worker.claim(queue_name):
+        # This says nothing of zones or lanes, but it is cheap, and mostly there is nothing.
+        due = set(Job.objects.due().values_list("queue", flat=True).distinct())
+        for queue_name in filter(due.__contains__, self._row.queues):
+            for _ in range(self._room(queue_name)):
+                if not (lease := worker.claim(queue_name)):
+                    break
                 lease.has_own_thread = True
                 self._leases.add(lease)
                 self._start(str(lease.job), partial(worker.run, lease), partial(self._leases.discard, lease))
-                self._bell.set()
 
-    def _has_room(self, queue_name: str) -> bool:
+    def _room(self, queue_name: str) -> int:
         own = [lease.knocking_since for lease in list(self._leases) if lease.job.queue == queue_name]
         aside = sum(since is not None and time.monotonic() > since + PATIENCE_SECONDS for since in own)
-        return len(own) - min(aside, MOST_WAITING_ASIDE) < _THREADS[queue_name]
+        return _THREADS[queue_name] - len(own) + min(aside, MOST_WAITING_ASIDE)
 
     def _start(self, name: str, work: Callable[[], None], done: Callable[[], None]) -> None:
         def run() -> None:

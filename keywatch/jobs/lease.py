@@ -46,6 +46,11 @@ class Lease:
         """The job's row, for as long as the lease is ours."""
         return Job.objects.filter(pk=self.job.pk, lease_token=self.job.lease_token)
 
+    @property
+    def seconds(self) -> float:
+        """That this slice has run."""
+        return time.monotonic() - self._started
+
     @contextmanager
     def held(self) -> Iterator[None]:
         """A transaction whose writes count only if the lease is still ours."""
@@ -61,7 +66,7 @@ class Lease:
 
     def should_yield(self) -> bool:
         """Whether to end this slice, so that other work gets a turn, or the job can go to its new zone."""
-        elapsed = time.monotonic() - self._started
+        elapsed = self.seconds
         if self.is_recalled or elapsed > LONGEST_SLICE_SECONDS:
             return True
         least_priority = self.job.priority + (elapsed < SHORTEST_SLICE_SECONDS)

@@ -3,9 +3,10 @@
 import logging
 import uuid
 from collections import defaultdict
+from contextlib import suppress
 from datetime import timedelta
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
 from django.db.models import Case, When
 from django.utils.module_loading import import_string
 
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 MOST_FAILURES = 6
 MOST_CANDIDATES = 20
 NEWER_FORMAT_SECONDS = 30
+_PLACING = ("instance_id", "lane", "seat", "seats")
 
 
 def run_next(queue_name: str) -> bool:
@@ -41,40 +43,37 @@ def run(lease: Lease) -> None:
 
 def claim(queue_name: str) -> Lease | None:
     """Priority goes first. Then comes an instance that has nothing running, so a huge one cannot crowd others out."""
-    queue = Job.objects.filter(queue=queue_name)
-    due, busy, taken, full = queue.due(), set(), defaultdict[str, set[int]](set), set()
-    if abandoned := list(due.filter(seat__isnull=False).values_list("pk", flat=True)):
-        with transaction.atomic():
-            _unlocked(due.filter(pk__in=abandoned)).update(seat=None)
-    for job in queue.exclude(lease_token="").only("instance_id", "lane", "seat", "seats"):
-        busy.add(job.instance_id)
-        if job.seat is not None:
-            taken[job.lane].add(job.seat)
-            full |= {job.lane} if len(taken[job.lane]) >= job.seats else set()
-    is_busy = Case(When(instance_id__in=[0, *filter(None, busy)], then=1), default=0)
-    candidates = due.here().exclude(seats__gt=0, lane__in=full).order_by("-priority", is_busy, "due_at")
-    for job in candidates.defer("checkpoint")[:MOST_CANDIDATES]:
-        seat = min(set(range(job.seats)) - taken[job.lane], default=None)
-        if (seat is not None or not job.seats) and (lease := _take(due, job, seat)):
-            return lease
+    now, busy, taken, full = clock.now(), [0], defaultdict[str, set[int]](set), set()
+    held = Job.objects.filter(queue=queue_name, lease_token__gt="")
+    due = Job.objects.filter(queue=queue_name, due_at__lte=now)
+    for pk, due_at, instance, lane, seat, seats in held.values_list("pk", "due_at", *_PLACING):
+        if due_at > now:
+            busy.append(instance or 0)
+        # A dead worker's job must not keep a seat from the others.
+        if seat is not None and not (due_at <= now and _update_unless_locked(due.filter(pk=pk), seat=None)):
+            taken[lane].add(seat)
+            full |= {lane} if len(taken[lane]) >= seats else set()
+    is_busy = Case(When(instance_id__in=busy, then=1), default=0)
+    candidates = (
+        (due.exclude(seats__gt=0, lane__in=full) if full else due).here().order_by("-priority", is_busy, "due_at")
+    )
+    fields = ("pk", "lease_token", "failures", "lane", "seats")
+    for pk, abandoned_token, failures, lane, seats in candidates.values_list(*fields)[:MOST_CANDIDATES]:
+        seat, token = min(set(range(seats)) - taken[lane], default=None), uuid.uuid4().hex
+        mine = {"lease_token": token, "due_at": lease_end(), "failures": failures + bool(abandoned_token), "seat": seat}
+        unclaimed = due.filter(pk=pk, lease_token=abandoned_token)
+        if (seat is not None or not seats) and _update_unless_locked(unclaimed, run_again=False, **mine):
+            job = Job.objects.filter(pk=pk, lease_token=token).first()
+            return Lease(job) if job else None
     return None
 
 
-def _take(due: Jobs, job: Job, seat: int | None) -> Lease | None:
-    token = uuid.uuid4().hex
-    fields = {"lease_token": token, "failures": job.failures + bool(job.lease_token), "run_again": False, "seat": seat}
-    try:
-        with transaction.atomic():
-            if _unlocked(due.filter(pk=job.pk, lease_token=job.lease_token)).update(due_at=lease_end(), **fields):
-                return Lease(Job.objects.get(pk=job.pk))
-    except IntegrityError:
-        logger.debug("Another worker took the seat of %s.", job)
-    return None
-
-
-def _unlocked(jobs: Jobs) -> Jobs:
-    """A worker that froze in a transaction must not hold up the others."""
-    return Job.objects.filter(pk__in=list(jobs.select_for_update(skip_locked=True).values_list("pk", flat=True)))
+def _update_unless_locked(job: Jobs, **fields: object) -> bool:
+    """A worker that froze in a transaction must not hold up the others. False too if another took the seat."""
+    with suppress(IntegrityError), transaction.atomic():
+        if not connection.features.has_select_for_update or job.select_for_update(skip_locked=True).exists():
+            return bool(job.update(**fields))
+    return False
 
 
 def _run_slice(lease: Lease) -> float | None:
