@@ -3,13 +3,16 @@
 The groups tell how many findings lie within the instances, kinds and patterns that were asked for. A few are fetched
 and sorted. For many, the database walks the index of the sort order, which holds every column that can be filtered
 on, so the worst case is one pass over an index and none over the table. Neither SQLite nor PostgreSQL makes that
-choice well by itself, so the other way is hidden from it behind an expression.
+choice well by itself, so the other way is hidden from it behind an expression, or ruled out.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from django.contrib.auth.models import User
+from django.db import connection, transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery, Sum, TextField
 from django.db.models.functions import Lower
 
@@ -41,6 +44,7 @@ class Page(NamedTuple):
 class Findings:
     def __init__(self, user: User, filters: FindingFilters, *, masking: bool = False) -> None:
         self._user, self._filters = user, filters
+        self._text = (filters.q or "").strip()
         self._states = ["open", "resolved"] if filters.state == "all" else [filters.state]
         self._instances = _instances(user, filters, masking)
         self._scope = filters.dict(include={"kind", "pattern"}, exclude_none=True)
@@ -59,22 +63,22 @@ class Findings:
         return self._sums["open_count"] + self._sums["resolved_count"] <= FEW
 
     def rows(self) -> QuerySet[Finding]:
-        order = _ORDERS[self._filters.sort]
-        rows = Finding.objects.filter(self._conditions(), **self._scope)
-        text = (self._filters.q or "").strip()
-        if text and not self.are_few:
-            named = Finding.objects.filter(key_digest=keynames.digest(keynames.parse(text))).order_by()
-            if ids := list(_within(named, self._instances).values_list("pk", flat=True)[:MOST_COUNTED]):
-                return self._sorted(rows.filter(pk__in=ids), order)
-            rows = rows.filter(pattern__in=self._groups.filter(pattern__icontains=text).values("pattern"))
-        elif text:
-            rows = rows.filter(Q(label__icontains=text) | Q(pattern__icontains=text))
+        rows, order = Finding.objects.filter(self._conditions(), **self._scope), _ORDERS[self._filters.sort]
+        if self._named:
+            return self._sorted(rows.filter(pk__in=self._named), order)
         if self.are_few:
+            if self._text:
+                rows = rows.filter(Q(label__icontains=self._text) | Q(pattern__icontains=self._text))
             instances = Instance.objects.all() if self._instances is None else self._instances
             kinds = [self._filters.kind] if self._filters.kind else Finding.Kind.values
             return self._sorted(rows.filter(instance__in=instances.values("pk"), kind__in=kinds), order)
+        # An OR with what is never true keeps a subquery a filter on the walk, where it would otherwise be a join.
+        rows, never = rows.alias(owner=F("instance") + 0), Q(owner=0)
+        if self._text:
+            patterns = self._groups.filter(pattern__icontains=self._text).values("pattern")
+            rows = rows.filter(Q(pattern__in=patterns) | never) if patterns.exists() else rows.none()
         if self._instances is not None:
-            rows = rows.alias(owner=F("instance") + 0).filter(owner__in=self._instances.values("pk"))
+            rows = rows.filter(Q(owner__in=self._instances.values("pk")) | never)
         return rows.filter(state__in=self._states).order_by("state", *order)
 
     def page(self, offset: int, limit: int) -> Page:
@@ -82,6 +86,10 @@ class Findings:
         return page._replace(result_list=_fetched(Finding.objects.all(), page.result_list))
 
     def ids(self, offset: int, limit: int) -> Page:
+        with _by_index(may_sort=self.are_few or bool(self._named)):
+            return self._ids(offset, limit)
+
+    def _ids(self, offset: int, limit: int) -> Page:
         matches, most = self.rows().values_list("pk", flat=True), max(limit, MOST_COUNTED)
         if (known := self._known_count() or 0) > most:
             return Page(list(matches[offset : offset + limit]) if offset < known else [], known)
@@ -93,6 +101,14 @@ class Findings:
     def _sorted(self, rows: QuerySet[Finding], order: list[str]) -> QuerySet[Finding]:
         hidden = rows.alias(phase=Lower("state", output_field=TextField()))
         return hidden.filter(phase__in=self._states).order_by("phase", *order)
+
+    @cached_property
+    def _named(self) -> list[int]:
+        """Among many findings, those whose whole name was searched for."""
+        if not self._text or self.are_few:
+            return []
+        named = Finding.objects.filter(key_digest=keynames.digest(keynames.parse(self._text)))
+        return list(_within(named, self._instances).values_list("pk", flat=True)[:MOST_COUNTED])
 
     @cached_property
     def _sums(self) -> dict[str, int]:
@@ -151,6 +167,18 @@ def groups(user: User, filters: GroupFilters, *, masking: bool = False) -> Query
 def group_page(rows: QuerySet[FindingGroup], offset: int, limit: int) -> Page:
     ids = list(rows.values_list("pk", flat=True)[offset : offset + limit])
     return Page(_fetched(FindingGroup.objects.all(), ids), rows.count())
+
+
+@contextmanager
+def _by_index(*, may_sort: bool) -> Iterator[None]:
+    """PostgreSQL would often read the whole table. Forbidding that inflates its estimates, which would set off JIT."""
+    if connection.vendor != "postgresql":
+        yield
+        return
+    with transaction.atomic(), connection.cursor() as cursor:
+        sorting = "on" if may_sort else "off"
+        cursor.execute(f"SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = {sorting}; SET LOCAL jit = off")
+        yield
 
 
 def _fetched(rows: QuerySet[Any], ids: list[int]) -> list[Any]:

@@ -10,6 +10,7 @@ from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
+from django.utils.html import format_html_join
 
 from keywatch import units
 from keywatch.access.models import Role
@@ -81,7 +82,7 @@ def filter_bar(
     chosen, bar = filters.dict(exclude_none=True), []
     for name, choices in {**menus, **shared, "sort": SORTS}.items():
         is_offered = chosen.get(name, "") in dict(choices)
-        bar.append({"name": name, "choices": choices, "value": chosen.pop(name, "") if is_offered else ""})
+        bar.append({"name": name, "options": _options(choices, chosen.pop(name, "") if is_offered else "")})
     chips = []
     for name, value in request.GET.items():
         if (field := _LOOKUPS.get(name, name)) in chosen and field != "q":
@@ -131,6 +132,12 @@ def timeline(*subjects: Finding | FindingGroup | None) -> list[dict[str, Any]]:
             for each in subject.comments.reverse()[:MOST_IN_TIMELINE]
         ]
     return sorted(entries, key=lambda entry: entry["at"])[-MOST_IN_TIMELINE:]
+
+
+def _options(choices: list[Any], chosen: Any) -> str:
+    """A template's loop is slow over a thousand instances."""
+    rows = ((value, " selected" * (value == chosen), label) for value, label in choices)
+    return format_html_join("", '<option value="{}"{}>{}</option>', rows)
 
 
 def _chip(name: str, value: Any) -> str:

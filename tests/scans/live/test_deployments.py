@@ -151,7 +151,7 @@ def test_a_node_that_announces_another_address_needs_a_mapping(start):
 def test_skew_is_traced_to_the_big_key_and_the_hash_tag(start):
     cluster = start(Cluster())
     load(cluster, small_keys(9000))
-    load(cluster, collection("hash", "b", 60_000))
+    load(cluster, collection("hash", "b", 150_000))
     load(cluster, (["SET", f"{{a}}:order:{n}", 1] for n in range(8000)))
     skew = scan_fast(cluster.target).summary()["skew"]
     assert [node["keys"] for node in skew["nodes"]] == [node.client.dbsize() for node in cluster.primaries]
