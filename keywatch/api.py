@@ -5,13 +5,14 @@ from typing import Any, TypeVar
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
-from django.db.models import Model, QuerySet
+from django.db.models import Model, QuerySet, TextChoices
 from django.forms import BaseForm
 from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.module_loading import import_string
 from ninja import NinjaAPI, Schema
 from ninja.errors import AuthenticationError, Throttled
 from ninja.security import HttpBearer
+from pydantic import WithJsonSchema
 
 from keywatch.access import tokens
 from keywatch.access.models import Scope
@@ -48,6 +49,11 @@ api = NinjaAPI(
     urls_namespace="api",
     renderer=import_string(settings.KEYWATCH_API_RENDERER)(),
 )
+
+
+def spelt_out(choices: type[TextChoices]) -> WithJsonSchema:
+    """For `Annotated`. The API's description knows an enum by its bare name, and several models have a `State`."""
+    return WithJsonSchema({"type": "string", "enum": choices.values})
 
 
 def find(request: HttpRequest, rows: QuerySet[M], pk: int) -> M:

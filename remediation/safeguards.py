@@ -93,6 +93,7 @@ def recent_changes(request: Remediation) -> list[Change]:
             subject_type="scans.environment", subject_id__in=environments, action="environment.changed"
         ),
         "the instance": Q(subject_type="scans.instance", subject_id=instance.pk, action="instance.changed"),
+        "the team": Q(subject_type="keywatch.team", subject_id=instance.team_id, action="team.changed"),
         "accounts": Q(subject_type="auth.user", subject_id__in=people, action__in=_ACCOUNT_CHANGES),
         "roles": Q(subject_type="keywatch.membership", team=instance.team_id),
         "tokens": Q(subject_type="keywatch.apitoken", subject_id__in=tokens, action="apitoken.created"),

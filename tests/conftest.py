@@ -91,7 +91,7 @@ def browse(db):
 @pytest.fixture
 def call(client, db):
     """`call(user, path)` is a GET of the API, and `call(user, path, body)` a POST."""
-    from keywatch.access.accounts import issue_token
+    from keywatch.access.tokens import issue_token
 
     def request(user, path, body=None, method="post"):
         headers = {"Authorization": f"Bearer {issue_token(user, 'test')}"}

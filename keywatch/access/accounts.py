@@ -10,8 +10,6 @@ from keywatch import clock
 from keywatch.access import ties, tokens
 from keywatch.access.models import Identity, Membership, Role, Team
 from keywatch.access.permissions import require, require_site_admin, visible
-from keywatch.access.tokens import issue_token as issue_token
-from keywatch.access.tokens import user_with_token as user_with_token
 from keywatch.audit.trail import record
 from keywatch.refusals import Conflict, Forbidden, Refusal
 

@@ -71,7 +71,7 @@ class UserAdmin(TeamAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         if not self.has_view_permission(request):
             raise PermissionDenied
-        users = super().get_queryset(request).annotate(is_tied=_is_tied("pk"))
+        users: QuerySet = super().get_queryset(request).annotate(is_tied=_is_tied("pk"))
         return users.prefetch_related("memberships__team", "identity")
 
     def roles(self, user: User) -> str:
@@ -82,7 +82,9 @@ class UserAdmin(TeamAdmin):
         if hasattr(user, "identity"):
             return "Single sign-on"
         link = reverse("admin:auth_user_password", args=[user.pk])
-        return format_html('{} <a href="{}">Set</a>', "Password" if user.has_usable_password() else "No password", link)
+        return format_html(
+            '{} · <a href="{}">Set a new one</a>', "Password" if user.has_usable_password() else "No password", link
+        )
 
     def account(self, user: Any) -> str:
         if not user.is_active:
@@ -93,7 +95,7 @@ class UserAdmin(TeamAdmin):
     def create(self, request: HttpRequest) -> HttpResponse:
         if not self.has_add_permission(request):
             raise PermissionDenied
-        form, actor = posted(NewUserForm, request), user_of(request)
+        form, actor = NewUserForm(request.POST or None), user_of(request)
         if not form.is_valid():
             return self.page(request, "keywatch/form.html", "Add user", form=form)
         given = form.cleaned_data
@@ -105,7 +107,7 @@ class UserAdmin(TeamAdmin):
 
     @route("<int:pk>/change/", Role.ADMIN)
     def edit(self, request: HttpRequest, user: User) -> HttpResponse:
-        title, form = f"Change {user}", posted(UserForm, request, instance=user)
+        title, form = f"Change {user}", UserForm(request.POST or None, instance=user)
         if not form.is_valid():
             return self.page(request, "keywatch/form.html", title, form=form, submit="Save")
         accounts.change_user(user_of(request), user, **form.cleaned_data)
@@ -114,7 +116,7 @@ class UserAdmin(TeamAdmin):
 
     @route("<int:pk>/password/", Role.ADMIN)
     def password(self, request: HttpRequest, user: User) -> HttpResponse:
-        form = SetPasswordForm(user, request.POST if request.method == "POST" else None)
+        form = SetPasswordForm(user, request.POST or None)
         if not form.is_valid():
             return self.page(request, "keywatch/form.html", f"Set the password of {user}", form=form, submit="Set")
         accounts.set_password(user_of(request), user, form.cleaned_data["new_password1"])
@@ -149,7 +151,8 @@ class MembershipAdmin(TeamAdmin):
     readonly_fields = ["user", "team"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
-        return super().get_queryset(request).annotate(is_tied=_is_tied("user"))
+        roles: QuerySet = super().get_queryset(request).annotate(is_tied=_is_tied("user"))
+        return roles
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return not (obj and hasattr(obj.user, "identity")) and super().has_change_permission(request, obj)

@@ -19,9 +19,9 @@ def check_settings(**_: Any) -> list[CheckMessage]:
 
 
 @register(Tags.database, deploy=True)
-def check_stored_secrets(databases: list[str] | None = None, **_: Any) -> list[CheckMessage]:
+def check_stored_secrets(**given: Any) -> list[CheckMessage]:
     try:
-        return list(_stored_secrets()) if databases else []
+        return list(_stored_secrets()) if given.get("databases") else []
     except CannotDecrypt as error:
         return [Error(str(error), "Let Keywatch's user read it.", id="keywatch.E102")]
     except DatabaseError:

@@ -58,6 +58,9 @@ class Login(LoginView):
 
     def form_valid(self, form: AuthenticationForm) -> HttpResponse:
         response, user = super().form_valid(form), form.get_user()
+        # A login by single sign-on that was begun and dropped has shortened the session.
+        self.request.session.set_expiry(None)
+        self.request.session.clear_expired()
         throttling.remember_browser(self.request, response, user.get_username())
         record(user, "user.logged_in", user, f"Logged in with a password from {proxies.client_network(self.request)}.")
         return response

@@ -9,7 +9,7 @@ from keywatch.audit.models import AuditEvent
 def record(actor: User | None, action: str, subject: Model, summary: str, **details: Any) -> None:
     """Call it in the transaction that makes the change. No actor means a worker or the host's operator."""
     team_path = getattr(subject, "team_path", None)
-    subjects = subject._meta.default_manager.filter(pk=subject.pk)
+    subjects = subject.__class__._default_manager.filter(pk=subject.pk)
     AuditEvent.objects.create(
         actor=actor,
         actor_name=actor.username if actor else "Keywatch",

@@ -8,7 +8,6 @@ from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
 from django.db.models import ProtectedError, QuerySet
-from django.forms import BaseForm
 from django.utils import timezone
 
 from keywatch.access.models import Role, Team
@@ -49,7 +48,7 @@ def form_for(
     return form
 
 
-def problems(form: BaseForm) -> list[str]:
+def problems(form: InstanceForm) -> list[str]:
     return [
         f"{form[name].label}: {error}" if name in form.fields else str(error)
         for name, errors in form.errors.items()

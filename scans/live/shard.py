@@ -122,7 +122,9 @@ class ShardScan:
 
         governor = Governor(self._options.pace, Work.READ, watched, urgent=self._options.urgent)
         pipeline = Pipeline(reader, governor, has_clock=capabilities["TIME"] == "works")
-        compressed = reader.config("list-compress-depth").get("list-compress-depth", "0") != "0"
+        # A command that is denied leaves an entry in the server's ACL log each time.
+        config = reader.config("list-compress-depth") if capabilities["CONFIG GET"] == "works" else {}
+        compressed = config.get("list-compress-depth", "0") != "0"
         floor = (
             None if state.sizes_estimated else floor_bytes(self._options.thresholds, lists_are_compressed=compressed)
         )
@@ -165,6 +167,11 @@ class ShardScan:
         if state.sizes_estimated:
             state.notes.append(
                 "MEMORY USAGE is not available. Keys were found by length alone, and every size is an estimate."
+            )
+        elif capabilities["CONFIG GET"] != "works":
+            state.notes.append(
+                "Without CONFIG GET, lists were taken to be uncompressed. With list-compress-depth set, "
+                "a long list that takes under 10 KiB could be missed."
             )
         if not reader.no_touch:
             touched = "every key" if state.sizes_estimated else "the few keys large enough to measure, and no others"

@@ -2,8 +2,9 @@ from base64 import b64encode
 
 import pytest
 
-from keywatch.access.accounts import add_user, issue_token
+from keywatch.access.accounts import add_user
 from keywatch.access.models import Role
+from keywatch.access.tokens import issue_token
 from keywatch.audit.models import AuditEvent
 from lab.values import contents, fill
 from scans import findings

@@ -27,6 +27,7 @@ from keywatch.refusals import Forbidden, Refusal
 logger = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 10
+LOGIN_SECONDS = 1800
 CLOCK_SLACK_SECONDS = 60
 # Never a shared secret's, nor "none".
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "EdDSA"]
@@ -65,7 +66,7 @@ def _setting(name: str, *default: Any) -> Any:
     return known[name] if name in known else default[0]
 
 
-class _Exchange(auth.OIDCAuthenticationBackend):
+class _Exchange(auth.OIDCAuthenticationBackend):  # type: ignore[misc]
     """Trades the code for the person's claims. Not one of Django's backends, so no password form can reach it."""
 
     get_settings = staticmethod(_setting)
@@ -99,11 +100,15 @@ class _Exchange(auth.OIDCAuthenticationBackend):
         return user
 
 
-class _Start(views.OIDCAuthenticationRequestView):
+class _Start(views.OIDCAuthenticationRequestView):  # type: ignore[misc]
     get_settings = staticmethod(_setting)
 
 
 def start(request: HttpRequest) -> HttpResponse:
+    # Anyone can start a login, and each start stores a session.
+    request.session.clear_expired()
+    if request.user.is_anonymous:
+        request.session.set_expiry(LOGIN_SECONDS)
     return _explained(_Start.as_view(), request)
 
 

@@ -1,7 +1,7 @@
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 
-from keywatch.access.accounts import issue_token
+from keywatch.access.tokens import issue_token
 from tests.scans.rdb.files import by_hand, text
 
 
