@@ -13,9 +13,11 @@ from keywatch import units
 from keywatch.refusals import Conflict
 from scans.analysis.patterns import OTHER
 from scans.charts import pattern_url
-from scans.models import Finding, Instance, Scan
+from scans.models import Finding, Instance, Observation, Scan
 
 SHOWN = 15
+# Of each scan. A key cannot have changed by more than its larger size, so what matters is among the largest.
+LARGEST_COMPARED = 2000
 
 
 class PatternChange(NamedTuple):
@@ -123,6 +125,8 @@ class Comparison:
                 notes.append(f"Only the largest keys of scan {scan.pk} are known, so a key that it lacks is left out.")
             if scan.report.get("patterns_cut"):
                 notes.append(f"Scan {scan.pk} counted its smallest patterns together, as {OTHER.decode()}.")
+        if max(self.before.big_key_count, self.after.big_key_count) > LARGEST_COMPARED:
+            notes.append(f"Only the {LARGEST_COMPARED:,} largest keys of each scan are compared one by one.")
         return notes
 
     @property
@@ -185,7 +189,10 @@ class Comparison:
     @cached_property
     def _changed_keys(self) -> list[tuple[int, int | None, int | None]]:
         """Each one's finding, and its sizes."""
-        before, after = self._sizes(self.before), self._sizes(self.after)
+        before, after = (self._sizes(scan.keys_seen()[:LARGEST_COMPARED]) for scan in (self.before, self.after))
+        only_before, only_after = before.keys() - after.keys(), after.keys() - before.keys()
+        before |= self._sizes_of(self.before, only_after)
+        after |= self._sizes_of(self.after, only_before)
         rows: list[tuple[int, int | None, int | None]] = []
         new_counts, gone_counts = _lists_every_key(self.before), _lists_every_key(self.after)
         for identity, (pk, size) in after.items():
@@ -196,12 +203,27 @@ class Comparison:
             rows += [(pk, size, None) for identity, (pk, size) in before.items() if identity not in after]
         return rows
 
-    def _sizes(self, scan: Scan) -> dict[Any, tuple[int, int]]:
-        crowded = Finding.objects.filter(instance=scan.instance_id, kind=Finding.Kind.PATTERN).values("pk")
-        seen = scan.observations.exclude(finding__in=crowded).order_by()
+    def _sizes(self, seen: QuerySet[Observation]) -> dict[Any, tuple[int, int]]:
+        """Each key's finding and size, by what makes it the same key in both scans."""
+        sizes = dict(seen.values_list("finding", "bytes"))
         if self.is_one_instance:
-            return {row[0]: row for row in seen.values_list("finding", "bytes")}
-        return {row[2:]: row[:2] for row in seen.values_list("finding", "bytes", "finding__db", "finding__key_digest")}
+            return {pk: (pk, size) for pk, size in sizes.items()}
+        names = Finding.objects.filter(pk__in=list(sizes)).order_by().values_list("pk", "db", "key_digest")
+        return {(db, digest): (pk, sizes[pk]) for pk, db, digest in names}
+
+    def _sizes_of(self, scan: Scan, identities: set[Any]) -> dict[Any, tuple[int, int]]:
+        ids = list(identities)
+        if not self.is_one_instance:
+            named = Finding.objects.filter(
+                instance=scan.instance_id,
+                kind=Finding.Kind.BIG_KEY,
+                db__in={db for db, _ in identities},
+                key_digest__in=[digest for _, digest in identities],
+            )
+            ids = [
+                pk for pk, *name in named.order_by().values_list("pk", "db", "key_digest") if tuple(name) in identities
+            ]
+        return self._sizes(scan.observations.filter(finding__in=ids).order_by())
 
 
 def _lists_every_key(scan: Scan) -> bool:

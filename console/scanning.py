@@ -23,8 +23,10 @@ class Scanning:
         last_ids = Instance.objects.filter(pk__in=instance_ids).values_list(Subquery(telling), flat=True)
         scans = Scan.objects.defer("report").order_by()
         self._last = {scan.instance_id: scan for scan in scans.filter(pk__in=list(filter(None, last_ids)))}
-        unfinished = scans.filter(instance__in=instance_ids, state__in=Scan.UNFINISHED, from_files=False)
-        self._unfinished = {scan.instance_id: scan for scan in unfinished}
+        # Asked by instance, SQLite would read every scan that each has had.
+        live, wanted = scans.filter(finished_at=None, state__in=Scan.UNFINISHED, from_files=False), set(instance_ids)
+        unfinished = [pk for pk, instance_id in live.values_list("pk", "instance") if instance_id in wanted]
+        self._unfinished = {scan.instance_id: scan for scan in scans.filter(pk__in=unfinished)}
         failed = PickUp.objects.filter(instance__in=instance_ids, has_failed=True)
         self._pick_ups = dict(failed.values_list("instance", "outcome"))
 

@@ -84,7 +84,7 @@ class NewItemOut(OfInstance):
     kind: str
     pattern: str
     severity: Level
-    raised: int = Field(description="Its findings that became new, worse or back again.")
+    raised: int | None = Field(description="How many became new, worse or back again. Null if too many to count.")
     findings: int = Field(alias="count")
 
     @staticmethod

@@ -1,8 +1,8 @@
 """What needs a user today: the figures and short lists of the overview."""
 
+from collections import Counter
 from datetime import timedelta
-from functools import cached_property, reduce
-from operator import or_
+from functools import cached_property
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -16,10 +16,12 @@ from keywatch.access.permissions import visible
 from remediation.models import Remediation, State
 from remediation.workflow import waiting_for
 from scans.models import Finding, FindingGroup, Instance
+from scans.models.finding import ACTIVE
 
 RANKED, LISTED, GROWING = 8, 3, 4
 # The rows of approvals, new findings and scans, together.
 BESIDE_RANKING = 10
+MOST_COUNTED = 5000
 NEW_FOR, RECENT = timedelta(hours=24), timedelta(days=30)
 _BULKY = ("shown", "preview", "checkpoint", "own_reads")
 
@@ -98,16 +100,14 @@ class Today:
 
     @cached_property
     def new(self) -> list[Any]:
-        """Items to triage, each with the number of its findings that were `raised`."""
+        """Items to triage, each with the number of its findings that were `raised`, or None if too many were."""
         room = BESIDE_RANKING - max(len(self.waiting), 1) - max(len(self.scan_trouble), 1)
         groups: list[Any] = list(self._new.prefetch_related("instance")[:room])
-        if groups:
-            own = (Q(instance=each.instance_id, kind=each.kind, pattern=each.pattern) for each in groups)
-            facts = Finding.objects.filter(reduce(or_, own)).order_by().values_list("instance", "kind", "pattern")
-            raised = Count("pk", filter=Finding.NEEDS_ATTENTION & Q(raised_at__gte=self.since))
-            counts = {row[:3]: row[3] for row in facts.annotate(raised=raised)}
-            for each in groups:
-                each.raised = counts.get((each.instance_id, each.kind, each.pattern), 0)
+        raised = Finding.objects.filter(instance__in={each.instance_id for each in groups}, raised_at__gte=self.since)
+        rows = list(raised.order_by().values_list("instance", "kind", "pattern", "state", "triage")[:MOST_COUNTED])
+        counts = Counter(row[:3] for row in rows if row[3] == Finding.State.OPEN and row[4] in ACTIVE)
+        for each in groups:
+            each.raised = counts[each.instance_id, each.kind, each.pattern] if len(rows) < MOST_COUNTED else None
         return groups
 
     @cached_property

@@ -12,7 +12,7 @@ from keywatch.pages import SeenValuesFilter, TeamAdmin, route
 from keywatch.templatetags.keywatch import ago, duration, pill, size
 from scans import charts, workflow
 from scans.admin.exports import ExportPages
-from scans.models import Finding, Scan
+from scans.models import Scan
 
 MOST_PATTERN_ROWS = 100
 
@@ -65,8 +65,7 @@ class ScanAdmin(ExportPages, TeamAdmin):
     @route("<int:pk>/")
     def report(self, request: HttpRequest, scan: Scan) -> HttpResponse:
         patterns = scan.report.get("patterns", [])
-        seen = scan.observations.filter(finding__kind=Finding.Kind.BIG_KEY, near=False).select_related("finding")
-        biggest = list(seen.defer("finding__key").order_by("-bytes")[: charts.MOST_BARS])
+        biggest = list(scan.keys_seen().filter(near=False).prefetch_related("finding")[: charts.MOST_BARS])
         return self.page(
             request,
             "scans/report.html",

@@ -1,6 +1,6 @@
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from django.conf import settings
 from django.db import models
@@ -9,6 +9,9 @@ from django.urls import reverse
 from django.utils import timezone
 
 from scans.models.instance import Instance
+
+if TYPE_CHECKING:
+    from scans.models.finding import Observation
 
 
 class Scan(models.Model):
@@ -99,6 +102,11 @@ class Scan(models.Model):
     def is_partial(self) -> bool:
         """It was asked to look at less than the whole instance."""
         return bool(self.match or self.sample or self.db is not None)
+
+    def keys_seen(self) -> "models.QuerySet[Observation]":
+        """Its observations of keys, largest first. A join to leave out the crowded patterns would cost far more."""
+        crowded = self.instance.findings.filter(kind="pattern").values("pk")
+        return self.observations.exclude(finding__in=crowded).order_by("-bytes", "pk")
 
     @property
     def is_whole(self) -> bool:

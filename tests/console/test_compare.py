@@ -102,3 +102,14 @@ def test_scans_without_a_result_or_of_another_team_are_refused(cast, browse, cal
     assert call(cast.viewer, f"comparison?before={theirs.pk}&after={good.pk}").status_code == 404
     for query in (f"before={theirs.pk}&after={good.pk}", f"before_instance={foreign.pk}&after={good.pk}"):
         assert browse(cast.viewer).get(f"{PAGE}?{query}").status_code == 404
+
+
+@pytest.mark.parametrize("other", ["shop", "elsewhere"])
+def test_a_key_that_is_among_the_largest_in_one_scan_only_is_still_matched(monkeypatch, other):
+    monkeypatch.setattr("console.compare.LARGEST_COMPARED", 1)
+    instance = invent_instance()
+    before = invent_scan(instance, 1, {"a:*": 9000}, {"a:1": 5000, "a:2": 1000, "a:3": 900})
+    later = instance if other == "shop" else invent_instance(other)
+    comparison = Comparison(before, invent_scan(later, 0, {"a:*": 12_050}, {"a:1": 1000, "a:2": 8000, "a:3": 950}))
+    assert [(key.finding.label, key.difference) for key in comparison.keys] == [("a:2", 7000), ("a:1", -4000)]
+    assert comparison.not_in_listed_keys == 50
