@@ -22,8 +22,9 @@ from keywatch.access.models import Team  # noqa: E402
 from keywatch.deployment import startup  # noqa: E402
 from keywatch.jobs import chores, queue, worker  # noqa: E402
 from keywatch.jobs.models import Job  # noqa: E402
-from scans.models import Environment, Instance, Scan  # noqa: E402
+from scans.models import Environment, Instance, Scan, WatchedNode  # noqa: E402
 from scans.models.hot import HotSettings  # noqa: E402
+from scans.monitoring import poll  # noqa: E402
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -36,10 +37,10 @@ def tick() -> dict[str, float]:
     return {name.rpartition(".")[2]: seconds(routine.run) for name, routine in chores.known().items()}
 
 
-def main(count: int) -> None:
+def main(count: int, port: int) -> None:
     startup.prepare()
     past = timezone.now() - timedelta(hours=1)
-    shared = {"team": Team.named(), "environment": Environment.default(), "host": "127.0.0.1", "port": 1}
+    shared = {"team": Team.named(), "environment": Environment.default(), "host": "127.0.0.1", "port": port}
     zones = ["", "", "", "east", "west"]
     Instance.objects.bulk_create(
         Instance(name=f"{n}", schedule=f"{n % 12 * 5} 3 * * *", next_scan_at=past, network_zone=zones[n % 5], **shared)
@@ -52,6 +53,12 @@ def main(count: int) -> None:
     Job.objects.update(due_at=past)
     jobs = Job.objects.filter(queue=queue.SCANS).count()
     claim = max(seconds(lambda: worker.claim(queue.SCANS)) for _ in range(5))
+    # The first round makes each node's rows, so the second is the usual one.
+    for _ in range(2):
+        Job.objects.filter(queue=queue.POLLS).exclude(part="0 ").delete()
+        polling = seconds(lambda: worker.run_next(queue.POLLS))
+        poll.request_poll()
+    polling /= WatchedNode.objects.count()
     for _ in range(count // 100):
         tick()
         if not Instance.objects.filter(hot_settings=None).exists():
@@ -59,7 +66,7 @@ def main(count: int) -> None:
     HotSettings.objects.update(next_watch_at=None)
     worst = max(ticks, key=lambda times: sum(times.values()))
     found = {"worst": sum(worst.values()), "slowest": max(worst, key=worst.__getitem__), "idle": sum(tick().values())}
-    print(json.dumps({**found, "jobs": jobs, "claim": claim, "chores": worst}))
+    print(json.dumps({**found, "jobs": jobs, "claim": claim, "poll": polling, "chores": worst}))
 
 
-main(int(sys.argv[1]))
+main(*map(int, sys.argv[1:]))

@@ -60,16 +60,18 @@ def _scan_all(site: Site, servers: list[Server], how: str) -> None:
 
 def scheduling() -> None:
     count = scaled(10_000)
-    with postgres() as url:
+    with postgres() as url, Server() as server:
         for name, variables in (("SQLite", {}), ("PostgreSQL", {"KEYWATCH_DATABASE_URL": url})):
             with tempfile.TemporaryDirectory() as home:
-                command = [sys.executable, "-m", "bench._ticks", str(count)]
+                command = [sys.executable, "-m", "bench._ticks", str(count), str(server.port)]
                 found = json.loads(subprocess.check_output(command, env={"KEYWATCH_HOME": home, **variables}))
             measured = (
                 f"{found['worst']:.2f} s at worst (most of it {found['slowest']}), {found['idle']:.2f} s with none due"
             )
             row(f"every chore in one tick, {count:,} instances due, {name}", measured, "under 1 s", found["worst"] < 1)
             row(f"claiming a job among {found['jobs']:,} that are due, {name}", f"{found['claim'] * 1000:.0f} ms")
+            polled = f"{found['poll'] * 1000:.0f} ms, so {60 / found['poll']:,.0f} a minute for one worker"
+            row(f"a worker's poll of one instance, {name}", polled)
 
 
 def serving() -> None:

@@ -1,6 +1,7 @@
 import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from django.apps import apps
 from django.core.management import CommandError, call_command
@@ -30,8 +31,9 @@ def migrate() -> None:
 def create() -> None:
     """An empty database gets today's tables at once. Replaying every migration takes seconds, and ends the same."""
     recorder = MigrationRecorder(connection)
+    models: list[Any] = [recorder.Migration, *apps.get_models()]
     with connection.schema_editor() as editor:
-        for model in [recorder.Migration, *apps.get_models()]:
+        for model in models:
             if model._meta.managed and not model._meta.proxy:
                 editor.create_model(model)
         known = sorted(MigrationLoader(None).graph.nodes)

@@ -28,6 +28,8 @@ from remediation.transitions import change, close, locked, send_back, wind_down
 HOLD_SECONDS = 5
 # Longer than a failover or a restart takes.
 LONGEST_ABSENCE_SECONDS = 120
+# Failures that are further apart than this had work, or a stop of Keywatch itself, between them.
+LONGEST_TRY_SECONDS = 90
 AT_WORK = (State.APPROVED, State.RUNNING)
 
 
@@ -221,9 +223,10 @@ class Slice:
     def _wait_or_leave(self, delay: NotNow) -> float | None:
         """A server may never return. The request then ends without it, and its checkpoint waits for that day."""
         request, lease, now = self.request, self.journal.lease, clock.now().timestamp()
-        if lease.job.checkpoint.get("ending_cause") != request.ending_cause:
-            lease.save({"ending_cause": request.ending_cause, "away_since": now})
-        if (left := lease.job.checkpoint["away_since"] + LONGEST_ABSENCE_SECONDS - now) > 0:
+        last = lease.job.checkpoint
+        away_since = last["away_since"] if now < last.get("tried_at", 0) + LONGEST_TRY_SECONDS else now
+        lease.save({"away_since": away_since, "tried_at": now})
+        if (left := away_since + LONGEST_ABSENCE_SECONDS - now) > 0:
             status = f"{delay} If that lasts another {units.duration(math.ceil(left))}, this ends without the server."
             self.journal.row.filter(state__in=AT_WORK).update(status=status)
             return delay.seconds

@@ -26,7 +26,7 @@ def start_due() -> None:
     due = Instance.objects.filter(next_scan_at__lte=now)
     crowds = due.values("next_scan_at", *_SCHEDULE).annotate(size=Count("pk"), first=Min("pk"))
     unclaimed = due.select_related("environment").select_for_update(skip_locked=True, no_key=True, of=["self"])
-    loners = []
+    loners: list[int] = []
     for crowd in crowds.order_by("next_scan_at")[:MOST_STARTS]:
         size, first, room = crowd.pop("size"), crowd.pop("first"), MOST_STARTS - len(chosen) - len(loners)
         if room and size == 1:

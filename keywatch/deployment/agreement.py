@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import settings
+from django.core.files.storage import default_storage
 from django.db import connection
 from django.utils.crypto import salted_hmac
 
@@ -55,7 +56,7 @@ def _backup_mark() -> str:
     """
     if url := settings.KEYWATCH_BACKUP_URL:
         return f"s3://{urlsplit(url).hostname}/{urlsplit(url).path.strip('/')}"
-    folder = settings.STORAGES["default"]["OPTIONS"]["location"]
+    folder = default_storage.path("")
     try:
         return f"the folder marked {home.secret('mark', folder)[:8]}"
     except OSError:

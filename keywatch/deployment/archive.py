@@ -38,7 +38,7 @@ class Unreadable(Exception):
 def tables(migrations: list[list[str]]) -> dict[str, type[Model]]:
     """Every model as those migrations left it, by its table's name. A stolen backup must hold no session."""
     transient = {model._meta.db_table for model in apps.get_models() if getattr(model, "is_transient", False)}
-    state = MigrationLoader(None).project_state([(app, name) for app, name in migrations])  # type: ignore[arg-type]
+    state = MigrationLoader(None).project_state([(app, name) for app, name in migrations])
     models = state.apps.get_models(include_auto_created=True)
     kept = {model._meta.db_table: model for model in models if model._meta.managed and not model._meta.proxy}
     return {name: kept[name] for name in sorted(kept.keys() - transient - {"django_session"})}

@@ -65,7 +65,7 @@ def broker() -> Troubles:
     try:
         with redis.Redis.from_url(settings.KEYWATCH_REDIS_URL, socket_timeout=3, socket_connect_timeout=3) as client:
             client.set("keywatch:doctor", "", px=1000)
-            policy = client.execute_command("INFO", "memory").get("maxmemory_policy", "noeviction")  # type: ignore[no-untyped-call]
+            policy = client.execute_command("INFO", "memory").get("maxmemory_policy", "noeviction")
     except (redis.RedisError, ValueError) as error:
         yield Trouble(f"The broker cannot be used: {error}", "Start it, or correct KEYWATCH_REDIS_URL.")
         return
@@ -90,7 +90,7 @@ def backup_storage() -> Troubles:
     if not is_same:
         yield Trouble("A backup came back different from what was written.", fix)
     if isinstance(default_storage, FileSystemStorage):
-        yield from _room(default_storage.location, "KEYWATCH_BACKUP_DIR")
+        yield from _room(default_storage.path(""), "KEYWATCH_BACKUP_DIR")
 
 
 def upload_folder() -> Troubles:

@@ -9,6 +9,7 @@ import threading
 
 import django
 from celery.signals import setup_logging
+from django.conf import settings
 from django.core.management import CommandError
 
 from keywatch.celery import CLOCK_QUEUE, DOORBELL_TASK, TICK_TASK, app, bell_of
@@ -46,7 +47,8 @@ def _work(duties: list[str], *, with_beat: bool) -> int:
 
     startup.prepare()
     chores.known()
-    row = presence.arrival(duties, agreement.setup(uses_backups="remedies" in duties))
+    # Deleting old backups is a chore, and every worker outside a zone does chores.
+    row = presence.arrival(duties, agreement.setup(uses_backups="remedies" in duties or not settings.KEYWATCH_ZONE))
     connection.close()
     gc.freeze()
     gc.enable()
@@ -62,7 +64,7 @@ def _work(duties: list[str], *, with_beat: bool) -> int:
 
     # Django has set the log up, and Celery leaves it alone once this signal has a receiver.
     setup_logging.connect(lambda **ignored: None, weak=False)
-    worker = app.Worker(  # type: ignore[call-arg]
+    worker = app.Worker(
         queues=[*(bell_of(queue, row.zone) for queue in row.queues), *[CLOCK_QUEUE] * (not row.zone)],
         pool="solo",
         # With a prefetch limit the file broker stalls for seconds.

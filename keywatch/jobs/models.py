@@ -10,7 +10,8 @@ from keywatch import clock
 
 
 def instances() -> models.QuerySet[Any]:
-    return apps.get_model(settings.KEYWATCH_INSTANCE_MODEL)._default_manager.order_by()
+    model: type[models.Model] = apps.get_model(settings.KEYWATCH_INSTANCE_MODEL)
+    return model._default_manager.order_by()
 
 
 class Jobs(models.QuerySet["Job"]):

@@ -71,6 +71,21 @@ def test_a_job_asked_for_while_it_runs_is_not_forgotten():
     assert worker.claim("test") is not None
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        *(f"scans.jobs.{name}" for name in ("PLAN", "SHARD", "FINISH", "CHECK")),
+        *(f"scans.monitoring.{name}" for name in ("inspections.INSPECT", "poll.POLL", "retention.TIDY", "audit.AUDIT")),
+        *("scans.snapshots.jobs.READ", "scans.snapshots.pick_ups.LOOK", "scans.watching.job.WATCH"),
+        *("remediation.runner.RUNNING", "remediation.planner.PLANNING"),
+    ],
+)
+def test_a_job_that_the_first_release_queued_is_still_run(path):
+    Job.objects.create(kind=path, subject_id=0, queue="test")
+    worker.run_next("test")
+    assert not Job.objects.filter(queue="test").exists()
+
+
 def claim_all():
     return [lease.job.subject_id for lease in iter(lambda: worker.claim("test"), None)]
 
