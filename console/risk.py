@@ -98,7 +98,8 @@ def _of_kind(noun: str, items: list[Item]) -> Reason:
     is_hot = worst.kind == Finding.Kind.HOT_KEY
     pattern = worst.pattern if len(worst.pattern) <= LONGEST_PATTERN else worst.pattern[: LONGEST_PATTERN - 1] + "…"
     held = "" if is_hot else f" ({units.size(size)})"
-    if worst.kind == Finding.Kind.PATTERN:
+    # A pattern without a star is the name of one key.
+    if worst.kind == Finding.Kind.PATTERN or (pattern and "*" not in worst.pattern):
         place = f": {pattern}" if count == 1 else f", the worst {pattern}"
     else:
         place = (f" in {pattern}" if len(items) == 1 else f", the worst in {pattern}") * bool(pattern)

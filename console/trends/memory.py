@@ -36,8 +36,8 @@ def primaries(instance_ids: Collection[int]) -> dict[int, list[Any]]:
 
 def full_at(node: Any) -> datetime | None:
     """Of one of `primaries`. A forecast is void once maxmemory has been changed, or reached."""
-    trend = getattr(node, "trend", None)
-    return trend.full_at if trend and trend.limit == node.limit and (node.used or 0) < node.limit else None
+    trend, limit = getattr(node, "trend", None), int(node.limit or 0)
+    return trend.full_at if trend and trend.limit == limit and (node.used or 0) < limit else None
 
 
 def renew_due(instance_ids: Collection[int], *, every_node: bool = False) -> None:

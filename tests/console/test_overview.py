@@ -30,6 +30,7 @@ def test_the_fleet_is_ranked_by_its_worst_trouble_with_the_reason_in_words(cast,
     invent_finding(scanned("big"), "cart:1", severity=3, bytes=90 * MIB)
     invent_node(scanned("full"), "a:1", [98 * MIB], 100 * MIB)
     invent_node(scanned("cache"), "b:1", [100 * MIB], 100 * MIB, state={"is_cache": True})
+    invent_finding(scanned("hot"), "banner", "hot_key", severity=2, pattern="banner")
     invent_instance("unknown")
     invent_scan(invent_instance("forgotten"), 90, {"cart:*": 1000})
     settle()
@@ -38,6 +39,7 @@ def test_the_fleet_is_ranked_by_its_worst_trouble_with_the_reason_in_words(cast,
     ] == [
         ("full", "critical", ["a:1 is at 98% of maxmemory."]),
         ("big", "high", ["1 big key (90 MiB) in cart:*."]),
+        ("hot", "medium", ["1 hot key: banner."]),
         ("unknown", "low", ["No scan has seen all of it yet."]),
         ("forgotten", "low", ["No scan has seen all of it for 90 days."]),
         ("many", "low", ["40 big keys (820 KiB), the worst in p39:*."]),

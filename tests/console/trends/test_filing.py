@@ -153,7 +153,8 @@ def test_the_node_that_fills_first_decides_for_a_cluster():
 
 
 def test_a_forecast_ends_when_maxmemory_is_raised():
-    node = invent_node(invent_instance(), "a:1", [(360 + 20 * day) * MIB for day in range(12)], 1000 * MIB)
+    # A sample may be a mean, and so not whole.
+    node = invent_node(invent_instance(), "a:1", [(360 + 20 * day) * MIB for day in range(12)], 1000 * MIB + 0.5)
     settle()
     assert Outlook.objects.get().memory_forecast == "Reaches maxmemory in about 3 weeks."
     node.samples.create(at=timezone.now(), data=580 * MIB, maxmemory=10**6 * MIB)
