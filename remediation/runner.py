@@ -212,6 +212,8 @@ class Slice:
             with self._running() as run:
                 run.interruptible, run.work = False, Work.FREE
                 sentence = self.remedy.wind_down(run, undoing=bool(run.state.get("undo")))
+                # Putting a key back waits for no replica.
+                run.link.confirm_primaries()
                 self._check(run)
                 # If it is approved again, it starts from the top of the list, and passes over what is settled.
                 run.state.pop(UNTIDY, None)

@@ -47,7 +47,8 @@ PLOTS = [
     *[Plot("reshard", "hash", {"shards": 8, "online": True})] * 3,
     Plot("reshard", "hash", {"shards": 4}),
 ]
-FATES = {"approved": 70, "paused": 8, "cancelled": 10, "ignored": 6, "rejected": 6}
+# They come in turn, so that even a short run has each.
+FATES = ["approved", "ignored", "cancelled", "rejected", "paused", *["approved"] * 5, "cancelled", *["approved"] * 3]
 
 
 @dataclass
@@ -82,7 +83,7 @@ class Story:
 def invent(number: int, shops: list[Shop], chance: random.Random) -> Story:
     plot, stem = chance.choice(PLOTS), b"soak:%d:" % number
     names = [b"%d" % each for each in range(PATTERN_KEYS)] if plot.by_pattern else [chance.choice(HOSTILE) + b"key"]
-    fate = chance.choices(list(FATES), list(FATES.values()))[0]
+    fate = FATES[(number - 1) % len(FATES)]
     return Story(number, chance.choice(shops), plot, fate, stem, [stem + name for name in names])
 
 
@@ -152,6 +153,8 @@ class Telling:
     def _withhold(self) -> None:
         """Nobody with the right approves it. Everyone else tries, and a job for it is put in the queue."""
         story, office = self.story, self.office
+        while time.monotonic() < self._deadline and office.ask("viewer", story.path)["planned_at"] is None:
+            time.sleep(0.3)
         if story.fate == "rejected":
             office.tries("approver", f"{story.path}/reject", {})
         tempted = ["requester", "viewer", *["approver"] * (story.fate == "rejected")]

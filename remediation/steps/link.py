@@ -61,6 +61,11 @@ class Link(ExitStack):
         if len(indexes):
             raise NotNow(f"Paused: no node serves slot {key_slots[0]}.")
 
+    def confirm_primaries(self) -> None:
+        """Of the nodes that were used."""
+        for node in self._nodes.values():
+            node.confirm_primary()
+
     def connect(self, address: Address) -> Connection:
         return self.adopt(Connection(self.target, address))
 
@@ -88,6 +93,7 @@ class Node:
         # A cursor is valid only in the process that issued it.
         self.run_id = self.writer.info("server").get("run_id", str(self.address))
         self.moving = moving_slots(self.writer) if link.is_cluster else frozenset()
+        self._replicas_to_ask = list(shard.replicas)
 
     @cached_property
     def replicas(self) -> dict[Address, Connection | None]:
@@ -101,6 +107,26 @@ class Node:
 
     def read(self, *commands: Command) -> list[Any]:
         return checked(self.reader.pipeline(commands))
+
+    def confirm_primary(self) -> None:
+        """A primary that was frozen or cut off may have been replaced. Until it is told, it takes writes that are lost."""
+        if not self.shard.replicas:
+            return
+        history = self.writer.info("replication").get("master_replid")
+        # Sentinel names a promoted replica only a second later.
+        is_replaced = any(self._took_over(address, history) for address in list(self._replicas_to_ask))
+        if is_replaced or self.address not in [shard.primary for shard in discover(self.link.target).shards]:
+            raise NotNow(f"Paused: {self.address} is no longer the primary.")
+
+    def _took_over(self, replica: Address, history: str | None) -> bool:
+        """A promoted replica remembers whose history it continues."""
+        try:
+            with Connection(self.link.target, replica, timeout=1) as connection:
+                info = connection.info("replication")
+        except ServerError:
+            self._replicas_to_ask.remove(replica)
+            return False
+        return info.get("role") == "master" and info.get("master_replid2") == history
 
     def _connect_replica(self, address: Address) -> Connection | None:
         try:

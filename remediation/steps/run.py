@@ -200,6 +200,8 @@ class Run:
             written = written or int(info.get("master_repl_offset", 0))
             online = [replica for replica in replicas_in(info) if replica["state"] == "online"]
             behind = [replica for replica in online if int(replica["offset"]) < written]
+            if len(online) < len(node.shard.replicas):
+                node.confirm_primary()
             if not behind:
                 return
             # WAIT makes replicas answer at once. It covers only this connection's writes, so offsets decide.
