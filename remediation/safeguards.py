@@ -50,8 +50,8 @@ def objection(request: Remediation, user: User, hands: Hands, others: list[Hands
         team = Team.objects.filter(pk=move.details["from_team"]).first()
         if team != request.instance.team and not (user.is_superuser or (team and holds(user, Role.APPROVER, team))):
             return (
-                f"{move.actor_name} has just moved {request.instance} from another team, so {user} cannot approve this. "
-                "It needs an approver of both teams, or to be filed again a day after the move."
+                f"{move.actor_name} has just moved {request.instance} from another team, "
+                f"so {user} cannot approve this. It needs an approver of both teams, or to be filed again in a day."
             )
     return ""
 

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -13,7 +13,7 @@ from console.alerts.models import Delivery, Destination, Topic
 from console.schemas import Id
 from keywatch.access.models import DEFAULT_TEAM, Role
 from keywatch.access.permissions import require, require_site_admin, team_named, user_of, visible
-from keywatch.api import Strict, find, valid
+from keywatch.api import Strict, find, spelt_out, valid
 from keywatch.notifications import CHANNELS
 from keywatch.refusals import Refusal
 from scans.analysis.cost import Severity
@@ -69,7 +69,7 @@ class DeliveryOut(Schema):
     severity: str
     subject: str
     event_count: int
-    state: Delivery.State
+    state: Annotated[Delivery.State, spelt_out(Delivery.State)]
     attempts: int
     problem: str
     created_at: datetime
@@ -151,7 +151,7 @@ def test_destination(request: HttpRequest, pk: int) -> Status[Delivery]:
 def list_deliveries(
     request: HttpRequest,
     destination: Id | None = None,
-    state: Delivery.State | None = None,
+    state: Annotated[Delivery.State, spelt_out(Delivery.State)] | None = None,
     topic: Topic | Literal["test"] | None = None,
     since: AwareDatetime | None = None,
 ) -> QuerySet:

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -7,7 +7,7 @@ from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
 from keywatch.access.permissions import user_of, visible
-from keywatch.api import find
+from keywatch.api import find, spelt_out
 from scans import export, workflow
 from scans.fleet.instance_form import LARGEST_DB
 from scans.models import Instance, Scan
@@ -27,7 +27,9 @@ class NewScan(Schema):
 class ScanOut(Schema):
     id: int
     instance: int = Field(alias="instance_id")
-    state: Scan.State = Field(description="A scan that missed anything ends `failed`, with what it saw.")
+    state: Annotated[Scan.State, spelt_out(Scan.State)] = Field(
+        description="A scan that missed anything ends `failed`, with what it saw."
+    )
     complete: bool
     gaps: list[str]
     pace: str
@@ -61,7 +63,9 @@ def start_scan(request: HttpRequest, given: NewScan) -> Any:
 
 @router.get("/scans", response=list[ScanOut])
 @paginate
-def list_scans(request: HttpRequest, instance: int | None = None, state: Scan.State | None = None) -> QuerySet[Scan]:
+def list_scans(
+    request: HttpRequest, instance: int | None = None, state: Annotated[Scan.State, spelt_out(Scan.State)] | None = None
+) -> QuerySet[Scan]:
     """Newest first."""
     scans = visible(user_of(request), Scan.objects.defer("report"))
     scans = scans.filter(state=state) if state else scans

@@ -13,7 +13,7 @@ from ninja.pagination import paginate
 from keywatch import keynames
 from keywatch.access.models import Role
 from keywatch.access.permissions import require, user_of, visible
-from keywatch.api import find
+from keywatch.api import find, spelt_out
 from keywatch.refusals import Refusal
 from scans.models import Finding, Inspection, Instance, LoadSample
 from scans.monitoring import audit, inspections, outcomes, samples, slow_commands
@@ -184,7 +184,7 @@ def inspect_key(request: HttpRequest, body: InspectionRequest) -> dict[str, Any]
 def list_inspections(
     request: HttpRequest,
     instance: int | None = None,
-    state: Inspection.State | None = None,
+    state: Annotated[Inspection.State, spelt_out(Inspection.State)] | None = None,
     limit: int = Query(100, ge=1, le=1000),
     offset: int = Query(0, ge=0, le=2**31),
 ) -> dict[str, Any]:

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -8,7 +8,7 @@ from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
 from keywatch.access.permissions import user_of
-from keywatch.api import find
+from keywatch.api import find, spelt_out
 from scans.api.scans import ScanOut
 from scans.masking import holds_no_names
 from scans.models import Instance, PickUp, Scan
@@ -71,7 +71,9 @@ def rdb_sources(request: HttpRequest) -> dict[str, Any]:
 
 @router.get("/instances/{int:pk}/snapshots", response=list[SnapshotOut])
 @paginate
-def list_snapshots(request: HttpRequest, pk: int, state: Scan.State | None = None) -> QuerySet[Scan]:
+def list_snapshots(
+    request: HttpRequest, pk: int, state: Annotated[Scan.State, spelt_out(Scan.State)] | None = None
+) -> QuerySet[Scan]:
     """The scans that read RDB files, newest first."""
     scans = _instance(request, pk).scans.filter(from_files=True, **{"state": state} if state else {})
     return scans.defer("report").prefetch_related("files")

@@ -1,7 +1,7 @@
 """The API for hot keys, and the one call that applications make."""
 
 from base64 import b64decode
-from typing import Any
+from typing import Annotated, Any
 
 from django.db.models import Count, Max
 from django.http import HttpRequest
@@ -13,7 +13,7 @@ from pydantic import AwareDatetime, ConfigDict
 from keywatch import keynames
 from keywatch.access.models import Role
 from keywatch.access.permissions import require, user_of, visible
-from keywatch.api import find
+from keywatch.api import find, spelt_out
 from scans.hot.merging import HotKey
 from scans.hot.what_if import WhatIf, what_if
 from scans.masking import holds_no_names
@@ -86,7 +86,7 @@ def start_watch(request: HttpRequest, body: NewWatch) -> Any:
 def watches(
     request: HttpRequest,
     instance: int | None = None,
-    state: Watch.State | None = None,
+    state: Annotated[Watch.State, spelt_out(Watch.State)] | None = None,
     since: AwareDatetime | None = None,
     hot: bool = Query(False, description="Only those that found a hot key."),
 ) -> Any:

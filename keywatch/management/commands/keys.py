@@ -45,7 +45,7 @@ class Command(BaseCommand):
         for key_id in dict.fromkeys([*held, *sorted(missing), *uses]):
             if key_id not in held:
                 verdict = "MISSING: restore it" if key_id in missing else "given up as lost"
-            elif key_id == sealing:
+            elif key_id == (sealing or held[0]):
                 verdict = "encrypts now"
             elif key_id == held[0]:
                 verdict = "new: once every process has it, run `keywatch keys rotate`"
