@@ -27,7 +27,7 @@ from scans.selection import FindingFilters, GroupFilters
 
 FEW = 25_000
 # Matches are counted this far past the page's start, unless the groups know their number.
-MOST_COUNTED = 10_000
+MOST_COUNTED, MOST_COUNTED_ON_A_PAGE = 10_000, 1000
 _ORDERS = {"worst": ["-severity", "-bytes", "id"], "size": ["-bytes", "id"], "newest": ["-raised_at", "id"]}
 _TRIAGES: dict[str, tuple[Triage, ...]] = {"attention": ACTIVE, "undecided": UNDECIDED, **{t: (t,) for t in Triage}}
 _TTL_EDGES = (NO_TTL, *TTL_LIMITS_MS, 2**63 - 1)
@@ -55,23 +55,35 @@ class Findings:
             self._instances = others.filter(pk__in=group.values("instance"))
         self._groups = _within(FindingGroup.objects.filter(**self._scope), self._instances)
 
-    @cached_property
+    @property
     def are_few(self) -> bool:
         """Only then does a search look inside each name."""
-        if self._filters.state == "near":
-            return self._filters.instance is not None
-        return self._sums["open_count"] + self._sums["resolved_count"] <= FEW
+        return self._few is not None
+
+    @cached_property
+    def _few(self) -> Q | None:
+        """A condition that an index serves and that few findings meet, if the filters have one."""
+        filters, instances = self._filters, Instance.objects.all() if self._instances is None else self._instances
+        own = Q(instance__in=instances.values("pk"))
+        in_groups = own & Q(kind__in=[filters.kind] if filters.kind else Finding.Kind.values)
+        if filters.state == "near":
+            return None if filters.instance is None else in_groups
+        if self._sums["open_count"] + self._sums["resolved_count"] <= FEW:
+            return in_groups
+        indexed = [own & Q(raised_at__gte=filters.since)] * bool(filters.since)
+        if filters.assignee and filters.assignee != "nobody":
+            indexed.append(own & _assigned(self._user, filters.assignee))
+        rows = Finding.objects.order_by()
+        return next((each for each in indexed if rows.filter(each)[: FEW + 1].count() <= FEW), None)
 
     def rows(self) -> QuerySet[Finding]:
         rows, order = Finding.objects.filter(self._conditions(), **self._scope), _ORDERS[self._filters.sort]
         if self._named:
             return self._sorted(rows.filter(pk__in=self._named), order)
-        if self.are_few:
+        if self._few:
             if self._text:
                 rows = rows.filter(Q(label__icontains=self._text) | Q(pattern__icontains=self._text))
-            instances = Instance.objects.all() if self._instances is None else self._instances
-            kinds = [self._filters.kind] if self._filters.kind else Finding.Kind.values
-            return self._sorted(rows.filter(instance__in=instances.values("pk"), kind__in=kinds), order)
+            return self._sorted(rows.filter(self._few), order)
         # An OR with what is never true keeps a subquery a filter on the walk, where it would otherwise be a join.
         rows, never = rows.alias(owner=F("instance") + 0), Q(owner=0)
         if self._text:
@@ -82,15 +94,15 @@ class Findings:
         return rows.filter(state__in=self._states).order_by("state", *order)
 
     def page(self, offset: int, limit: int) -> Page:
-        page = self.ids(offset, limit)
+        page = self.ids(offset, limit, MOST_COUNTED_ON_A_PAGE)
         return page._replace(result_list=_fetched(Finding.objects.all(), page.result_list))
 
-    def ids(self, offset: int, limit: int) -> Page:
+    def ids(self, offset: int, limit: int, most_counted: int | None = None) -> Page:
         with _by_index(may_sort=self.are_few or bool(self._named)):
-            return self._ids(offset, limit)
+            return self._ids(offset, limit, max(limit, most_counted or MOST_COUNTED))
 
-    def _ids(self, offset: int, limit: int) -> Page:
-        matches, most = self.rows().values_list("pk", flat=True), max(limit, MOST_COUNTED)
+    def _ids(self, offset: int, limit: int, most: int) -> Page:
+        matches = self.rows().values_list("pk", flat=True)
         if (known := self._known_count() or 0) > most:
             return Page(list(matches[offset : offset + limit]) if offset < known else [], known)
         ids = list(matches[offset : offset + most + 1])

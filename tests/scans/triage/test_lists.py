@@ -1,5 +1,6 @@
 import random
 from datetime import timedelta
+from itertools import product
 
 import pytest
 from django.db import connection
@@ -22,6 +23,8 @@ FILTERS = {
     "min_bytes=2kb&under_bytes=5000": lambda each: 2048 <= each.bytes < 5000,
     "triage=attention": lambda each: each.triage != "accepted",
     "triage=accepted": lambda each: each.triage == "accepted",
+    "since=2020-01-01": lambda each: True,
+    "since=2999-01-01": lambda each: False,
     "assignee=me": lambda each: each.assignee is not None,
     "assignee=Viewer": lambda each: each.assignee is not None,
     "assignee=nobody": lambda each: each.assignee is None,
@@ -49,10 +52,10 @@ def fleet(cast, shop):
     return list(ours)
 
 
-@pytest.mark.parametrize("few", [0, 1000])
+@pytest.mark.parametrize("few", [0, 30, 1000])
 def test_every_filter_and_sort_gives_the_right_rows_by_either_plan(cast, call, fleet, monkeypatch, few):
     monkeypatch.setattr(listing, "FEW", few)
-    for (query, passes), state in ((pair, state) for pair in FILTERS.items() for state in ("open", "resolved", "all")):
+    for (query, passes), state in product(FILTERS.items(), ("open", "all")):
         states = ["open", "resolved"] if state == "all" else [state]
         for sort, key in SORTS.items():
             matches = [each for each in fleet if each.state in states and passes(each)]
