@@ -64,14 +64,15 @@ def differences(comparison: Comparison) -> Figure | None:
         return None
     labels, values, links = zip(*rows, strict=True)
     colours = ("var(--series-8)",) * 2 if comparison.caveats else ("var(--series-2)", "var(--series-3)")
-    places, room = list(range(len(rows))), 0.3 * (max(0, *values) - min(0, *values))
+    places, room = list(range(len(rows))), 0.6 * (max(0, *values) - min(0, *values))
     bars = {
         "type": "bar",
         "orientation": "h",
         "x": values,
         "y": places,
         "text": [wording.signed_size(value) for value in values],
-        "textposition": "outside",
+        "textposition": "auto",
+        "insidetextfont": {"color": "#fff"},
         "cliponaxis": False,
         "hoverinfo": "none",
         "customdata": links,
