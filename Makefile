@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint faults soak bench lock programs
+.PHONY: demo test lint faults fuzz audit soak bench lock programs
 
 demo: .venv/runtime
 	@$(BIN)/python -m lab.programs demo
@@ -18,6 +18,13 @@ lint: .venv/development
 
 faults: programs
 	FAULTS=all $(BIN)/pytest -n 2 --dist loadgroup -q tests/faults
+
+fuzz: programs
+	FUZZ_EXAMPLES=100 $(BIN)/pytest --timeout 0 tests/security/test_api_fuzzing.py
+
+# Without --strict, packages that could not be looked up would pass.
+audit: .venv/development
+	$(BIN)/pip-audit --strict --no-deps --disable-pip -r requirements.txt
 
 soak: programs
 	$(BIN)/python -m soak $(SOAK)

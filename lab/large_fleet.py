@@ -10,6 +10,7 @@ import os
 import random
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -33,6 +34,7 @@ from keywatch.access.models import Role, Team  # noqa: E402
 from keywatch.audit.models import AuditEvent  # noqa: E402
 from keywatch.servers.measure import KeyState  # noqa: E402
 from remediation.models import Remediation  # noqa: E402
+from remediation.steps.evidence import Shown, Use  # noqa: E402
 from scans import groups  # noqa: E402
 from scans.analysis import cost  # noqa: E402
 from scans.analysis.report import Report  # noqa: E402
@@ -208,12 +210,14 @@ class _Story:
     def _request(self, number: int, requester: User) -> Row:
         is_waiting = not number and self.instance.pk % 40 == 2
         at, size = self.now if is_waiting else self.chance.choice(self.moments), self.chance.randrange(10**6, 10**8)
+        key, kind = self.patterns[number][0].replace("*", str(number)), self.patterns[number][1]
         return {
             "instance_id": self.instance.pk,
             "requested_by_id": requester.pk,
             "address_digest": self.instance.address_digest,
             "action": "unlink",
-            "keys": [self.patterns[number][0].replace("*", str(number))],
+            "keys": [key],
+            "shown": [asdict(Shown(key, kind, size, size // 70, -1, Use(idle=10**6, nodes=1), at.timestamp()))],
             "reason": "Nothing reads it any more.",
             "key_count": 1,
             "bytes": size,
@@ -260,14 +264,14 @@ def _insert(model: type[Model], rows: Iterable[Row]) -> None:
     fields = [field for field in model._meta.concrete_fields if not field.primary_key]
     defaults = {field.attname: field.get_default() for field in fields}
     adapters = {datetime: connection.ops.adapt_datetimefield_value, dict: json.dumps, list: json.dumps}
-    values = (
+    values = [
         [adapters[type(value)](value) if type(value) in adapters else value for value in (defaults | row).values()]
         for row in rows
-    )
+    ]
     table = f"{model._meta.db_table} ({', '.join(connection.ops.quote_name(str(field.column)) for field in fields)})"
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
-            cursor.executemany(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(fields))})", list(values))
+            cursor.executemany(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(fields))})", values)
             return
         with cursor.copy(f"COPY {table} FROM STDIN") as copy:
             for row in values:

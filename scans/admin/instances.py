@@ -2,7 +2,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db.models import OuterRef, Prefetch, Q, QuerySet, Subquery, Sum
+from django.db.models import OuterRef, QuerySet, Subquery, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.html import format_html
@@ -112,7 +112,14 @@ class InstanceAdmin(HotPages, MonitoringPages, SnapshotPages, FleetPages, TeamAd
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
         class WithScans(super().get_changelist(request)):  # type: ignore[misc]
             def get_queryset(self, *arguments: Any, **options: Any) -> QuerySet:
-                return with_figures(super().get_queryset(*arguments, **options))
+                self.root_queryset = with_figures(self.model_admin.get_queryset(request))
+                return super().get_queryset(*arguments, **options)  # type: ignore[no-any-return]
+
+            def get_results(self, request: HttpRequest) -> None:
+                super().get_results(request)
+                scans = Scan.objects.defer("report").in_bulk([row.last_scan_id for row in self.result_list])
+                for row in self.result_list:
+                    row.latest_scan = scans.get(row.last_scan_id)
 
         return WithScans
 
@@ -124,7 +131,7 @@ class InstanceAdmin(HotPages, MonitoringPages, SnapshotPages, FleetPages, TeamAd
         return format_html('<span title="{}">{}</span>', instance.problem, pill(*instance.health))
 
     def last_scan(self, instance: Any) -> str:
-        for scan in instance.latest_scans:
+        if scan := instance.latest_scan:
             return format_html(
                 '<a href="{}">{}</a> {}', scan.get_absolute_url(), pill(*scan.outcome), ago(scan.created_at)
             )
@@ -208,15 +215,14 @@ class InstanceAdmin(HotPages, MonitoringPages, SnapshotPages, FleetPages, TeamAd
 
 def with_figures(instances: QuerySet[Instance]) -> QuerySet[Instance]:
     """Adds what the list shows, in a fixed number of queries."""
-    whole = Scan.objects.filter(Q(match="", db=None), instance=OuterRef("pk"), complete=True)
-    whole = whole.order_by(Scan.AS_OF.desc(), "-pk")
+    # An old RDB file may be read after a newer scan, so the last few are sorted by their dates.
+    recent = Scan.objects.filter(instance=OuterRef(OuterRef("pk")), match="", db=None, complete=True).values("pk")[:5]
+    whole = Scan.objects.filter(pk__in=recent).order_by(Scan.AS_OF.desc(), "-pk")
+    last = Scan.objects.filter(instance=OuterRef("pk")).values("pk")[:1]
     findings = FindingGroup.objects.filter(instance=OuterRef("pk")).order_by().values("instance")
-    return (
-        instances.select_related("environment", "team")
-        .annotate(
-            key_count=Subquery(whole.values("keys_scanned")[:1]),
-            key_bytes=Subquery(whole.values("bytes")[:1]),
-            open_findings=Subquery(findings.annotate(total=Sum("open_count")).values("total")),
-        )
-        .prefetch_related(Prefetch("scans", Scan.objects.defer("report")[:1], to_attr="latest_scans"))
+    return instances.select_related("environment", "team").annotate(
+        key_count=Subquery(whole.values("keys_scanned")[:1]),
+        key_bytes=Subquery(whole.values("bytes")[:1]),
+        open_findings=Subquery(findings.annotate(total=Sum("open_count")).values("total")),
+        last_scan_id=Subquery(last),
     )
