@@ -47,24 +47,26 @@ class _Filters(Schema):
     kind: Kind | None = None
     pattern: Text | None = None
     min_severity: Level | None = None
-    assignee: Text | None = Field(None, description="A user's name, `me` or `nobody`.")
-    since: Moment | None = Field(None, description="New, worse or back again since then.")
-    q: Text | None = Field(None, description="Part of a pattern or of a key's name.")
+    assignee: Text | None = Field(default=None, description="A user's name, `me` or `nobody`.")
+    since: Moment | None = Field(default=None, description="New, worse or back again since then.")
+    q: Text | None = Field(default=None, description="Part of a pattern or of a key's name.")
     sort: Literal["worst", "size", "newest"] = "worst"
 
 
 class FindingFilters(_Filters):
-    state: Literal["open", "resolved", "all", "near"] = Field("open", description="`all` is open, then resolved.")
-    triage: Standing | None = Field(None, description=_TRIAGE)
-    group: Id | None = Field(None, description="The findings of one of /finding-groups.")
+    state: Literal["open", "resolved", "all", "near"] = Field(
+        default="open", description="`all` is open, then resolved."
+    )
+    triage: Standing | None = Field(default=None, description=_TRIAGE)
+    group: Id | None = Field(default=None, description="The findings of one of /finding-groups.")
     severity: Level | None = None
     type: Text | None = None
     ttl: Annotated[int, Field(ge=0, lt=len(TTL_LABELS))] | None = Field(
-        None, description=", ".join(f"{place}: {label}" for place, label in enumerate(TTL_LABELS))
+        default=None, description=", ".join(f"{place}: {label}" for place, label in enumerate(TTL_LABELS))
     )
     min_bytes: Size | None = None
     under_bytes: Size | None = None
 
 
 class GroupFilters(_Filters):
-    triage: Standing | Literal["open", "all"] = Field("attention", description=f"Has such findings. {_TRIAGE}")
+    triage: Standing | Literal["open", "all"] = Field(default="attention", description=f"Has such findings. {_TRIAGE}")
