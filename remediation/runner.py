@@ -120,6 +120,7 @@ class Slice:
             try:
                 yield run
             except Interrupted:
+                link.confirm_primaries()
                 run.save()
                 self._lower_fence(run)
                 raise

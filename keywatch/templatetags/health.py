@@ -1,5 +1,6 @@
 from django import template
 from django.contrib.auth.models import User
+from django.utils.html import format_html, format_html_join
 
 from keywatch import health
 from keywatch.access.permissions import visible
@@ -8,6 +9,14 @@ from keywatch.jobs.models import instances
 register = template.Library()
 
 MOST_SHOWN = 5
+
+
+@register.filter
+def with_commands(sentence: str) -> str:
+    """What stands between backticks is set as code."""
+    parts = sentence.split("`")
+    commands = format_html_join("", "{}<code>{}</code>", zip(parts[::2], parts[1::2], strict=False))
+    return format_html("{}{}", commands, parts[-1])
 
 
 @register.simple_tag

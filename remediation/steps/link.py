@@ -109,7 +109,7 @@ class Node:
         return checked(self.reader.pipeline(commands))
 
     def confirm_primary(self) -> None:
-        """A primary that was frozen or cut off may have been replaced. Until it is told, it takes writes that are lost."""
+        """A primary that was frozen may have been replaced. Until it is told, it takes writes that are lost."""
         if not self.shard.replicas:
             return
         history = self.writer.info("replication").get("master_replid")

@@ -4,6 +4,8 @@ import pytest
 from django.db.models import F
 
 from keywatch import health
+from keywatch.access.accounts import add_user
+from keywatch.access.models import Role
 from keywatch.jobs import presence
 from keywatch.jobs.models import Presence
 from scans import workflow
@@ -65,6 +67,10 @@ def test_a_zone_with_no_worker_is_named_only_to_the_teams_in_it(client, browse, 
     for answer in (browse(cast.outsider).get("/admin/"), client.get("/healthz"), client.get("/admin/login/")):
         assert b"vault-7" not in answer.content
     assert "in a network zone" in client.get("/healthz").json()["detail"]
+    assert (
+        b"Start <code>keywatch worker scans --zone vault-7</code>."
+        in browse(add_user("root", Role.ADMIN)).get("/admin/").content
+    )
     settings.KEYWATCH_ZONE = "vault-7"
     arrive(["scans"])
     assert health.status().ok
