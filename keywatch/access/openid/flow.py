@@ -105,15 +105,19 @@ class _Start(views.OIDCAuthenticationRequestView):  # type: ignore[misc]
 
 
 def start(request: HttpRequest) -> HttpResponse:
-    # Anyone can start a login, and each start stores a session.
-    request.session.clear_expired()
-    if request.user.is_anonymous:
-        request.session.set_expiry(LOGIN_SECONDS)
-    return _explained(_Start.as_view(), request)
+    return _explained(_begin, request)
 
 
 def callback(request: HttpRequest) -> HttpResponse:
     return _explained(_finish, request)
+
+
+def _begin(request: HttpRequest) -> Any:
+    # Anyone can start a login, and each start stores a session.
+    request.session.clear_expired()
+    if request.user.is_anonymous:
+        request.session.set_expiry(LOGIN_SECONDS)
+    return _Start.as_view()(request)
 
 
 def _finish(request: HttpRequest) -> HttpResponse:
