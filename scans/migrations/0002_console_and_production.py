@@ -213,6 +213,22 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name='scan',
+            index=models.Index(fields=['state', 'id'], name='scans_by_state'),
+        ),
+        migrations.AddIndex(
+            model_name='scan',
+            index=models.Index(fields=['keys_scanned', 'id'], name='scans_by_keys_scanned'),
+        ),
+        migrations.AddIndex(
+            model_name='scan',
+            index=models.Index(fields=['bytes', 'id'], name='scans_by_bytes'),
+        ),
+        migrations.AddIndex(
+            model_name='scan',
+            index=models.Index(fields=['big_key_count', 'id'], name='scans_by_big_key_count'),
+        ),
+        migrations.AddIndex(
+            model_name='scan',
             index=models.Index(condition=models.Q(('in_trends', False)), fields=['instance'], name='scans_not_in_trends'),
         ),
         migrations.AddField(
