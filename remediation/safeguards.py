@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.contrib.auth.models import User
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from django.utils import timezone
 
 from keywatch.access import ties
@@ -46,7 +46,8 @@ def objection(request: Remediation, user: User, hands: Hands, others: list[Hands
     for other in others:
         if other.user_id != user.pk and (link := hands.link_to(other)):
             return f"{user} does not count as a second person here: {ties.causes(link)}. {_cure(link)}"
-    for move in _own_changes(request, others[0].people | hands.people).filter(action=MOVED):
+    changes = _own_changes(request, others[0].people | hands.people)
+    for move in (change for change in changes if change.action == MOVED):
         team = Team.objects.filter(pk=move.details["from_team"]).first()
         if team != request.instance.team and not (user.is_superuser or (team and holds(user, Role.APPROVER, team))):
             return (
@@ -59,7 +60,7 @@ def objection(request: Remediation, user: User, hands: Hands, others: list[Hands
 def rules(request: Remediation, approvers: list[Hands] | None = None) -> Rules:
     """The policy, but no looser than it was before the request's own people changed it or moved the instance."""
     people = requester(request).people.union(*(hands.people for hands in approvers or []))
-    changes = list(_own_changes(request, people))
+    changes = _own_changes(request, people)
     environments = _environments(request, changes)
     policies = [Policy(), *Policy.objects.filter(environment__in=environments)]
     versions = [Rules(policy.approvers, policy.protected) for policy in policies]
@@ -75,8 +76,10 @@ def protected(request: Remediation) -> str:
 
 def has_changed_since(standing: StandingApproval, request: Remediation) -> bool:
     """Nobody sees a request that a standing approval lets run, so it holds only under the rules it was given under."""
-    loosened = Q(action=POLICY_CHANGED, details__environment=request.instance.environment_id, details__loosened=True)
-    return AuditEvent.objects.filter(_moves(request) | loosened, at__gt=standing.created_at).exists()
+    changes = _loosenings(request, standing.created_at)
+    return any(
+        each.action == MOVED or each.details["environment"] == request.instance.environment_id for each in changes
+    )
 
 
 def recent_changes(request: Remediation) -> list[Change]:
@@ -124,9 +127,14 @@ def _moves(request: Remediation) -> Q:
     return Q(subject_type="scans.instance", subject_id=request.instance_id, action=MOVED)
 
 
-def _own_changes(request: Remediation, people: set[int]) -> QuerySet[AuditEvent]:
-    changes = _moves(request) | Q(subject_type="remediation.policy", details__loosened=True)
-    return AuditEvent.objects.filter(changes, actor__in=people, at__gt=_written(request) - COOLING_OFF)
+def _loosenings(request: Remediation, since: datetime) -> list[AuditEvent]:
+    """Moves of the instance, and looser policies. They are few, and asked for by subject alone to use that index."""
+    kinds = _moves(request), Q(subject_type="remediation.policy", details__loosened=True)
+    return [event for kind in kinds for event in AuditEvent.objects.filter(kind).order_by() if event.at > since]
+
+
+def _own_changes(request: Remediation, people: set[int]) -> list[AuditEvent]:
+    return [event for event in _loosenings(request, _written(request) - COOLING_OFF) if event.actor_id in people]
 
 
 def _environments(request: Remediation, changes: list[AuditEvent]) -> list[int]:

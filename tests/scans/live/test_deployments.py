@@ -39,9 +39,9 @@ def test_each_topology_is_read_from_its_replicas_with_the_least_privilege(start,
         ("replica", str(replica.address)) for replica in group.replicas
     ]
     for replica in group.replicas:
-        # Where there is no NO-TOUCH, 6.2 logs the attempt as denied.
+        # The probe for CONFIG GET is denied. Where there is no NO-TOUCH, 6.2 logs that attempt as denied too.
         assert {entry["object"] for entry in replica.client.acl_log()} <= (
-            {"client"} if flavour == "redis-6" else set()
+            {"client", "config"} if flavour == "redis-6" else {"config|get"}
         )
 
 
