@@ -39,6 +39,7 @@ def trust_the_queue() -> None:
         return attempt(lease)
 
     authority.missing_approvals = lambda request: 0
+    authority.lapse = lambda request: ""
     object.__setattr__(runner.RUNNING, "run", trusting)
 
 
