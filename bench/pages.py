@@ -32,6 +32,11 @@ STARTS = [
     "/admin/scans/instance/1/",
     "/admin/scans/finding/?q=profile",
     "/admin/scans/finding/?q=nowhere",
+    "/admin/scans/finding/?type=stream&sort=newest",
+    "/admin/scans/finding/?state=all&sort=size",
+    "/admin/scans/finding/?since=1",
+    "/admin/scans/finding/?assignee=me",
+    "/admin/scans/findinggroup/?q=profile&sort=size",
     "/admin/keywatch/auditevent/?q=nowhere",
 ]
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django import forms
+from django.utils.html import format_html, format_html_join
 
 from keywatch import units
 
@@ -39,3 +40,13 @@ class SecretField(forms.CharField):
     def __init__(self, **arguments: Any) -> None:
         widget = forms.PasswordInput({"autocomplete": "new-password"})
         super().__init__(**{"required": False, "strip": False, "max_length": 8192, "widget": widget, **arguments})
+
+
+class TickList(forms.CheckboxSelectMultiple):
+    """Django renders a template for each box, which takes too long for a thousand."""
+
+    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> Any:
+        chosen = self.format_value(value) or ()
+        rows = ((name, pk, " checked" * (str(pk) in chosen), label) for pk, label in self.choices)
+        boxes = format_html_join("", '<label><input type="checkbox" name="{}" value="{}"{}> {}</label>', rows)
+        return format_html('<div class="tick-list" role="group" aria-label="{}">{}</div>', name.capitalize(), boxes)

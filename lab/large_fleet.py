@@ -32,6 +32,7 @@ from keywatch import keynames  # noqa: E402
 from keywatch.access.accounts import add_user  # noqa: E402
 from keywatch.access.models import Role, Team  # noqa: E402
 from keywatch.audit.models import AuditEvent  # noqa: E402
+from keywatch.deployment import loading  # noqa: E402
 from keywatch.servers.measure import KeyState  # noqa: E402
 from remediation.models import Remediation  # noqa: E402
 from remediation.steps.evidence import Shown, Use  # noqa: E402
@@ -260,7 +261,6 @@ def _report() -> Row:
 
 
 def _insert(model: type[Model], rows: Iterable[Row]) -> None:
-    """Some ten times as fast as `bulk_create`, which matters at millions of rows."""
     fields = [field for field in model._meta.concrete_fields if not field.primary_key]
     defaults = {field.attname: field.get_default() for field in fields}
     adapters = {datetime: connection.ops.adapt_datetimefield_value, dict: json.dumps, list: json.dumps}
@@ -268,14 +268,7 @@ def _insert(model: type[Model], rows: Iterable[Row]) -> None:
         [adapters[type(value)](value) if type(value) in adapters else value for value in (defaults | row).values()]
         for row in rows
     ]
-    table = f"{model._meta.db_table} ({', '.join(connection.ops.quote_name(str(field.column)) for field in fields)})"
-    with connection.cursor() as cursor:
-        if connection.vendor == "sqlite":
-            cursor.executemany(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(fields))})", values)
-            return
-        with cursor.copy(f"COPY {table} FROM STDIN") as copy:
-            for row in values:
-                copy.write_row(row)
+    loading.insert(model, fields, values)
 
 
 if __name__ == "__main__":

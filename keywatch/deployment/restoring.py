@@ -15,7 +15,7 @@ from django.utils.module_loading import module_has_submodule
 
 from keywatch import clock
 from keywatch.audit.models import AuditEvent
-from keywatch.deployment import archive, sequences
+from keywatch.deployment import archive, loading, sequences
 from keywatch.jobs import presence
 from keywatch.jobs.models import Job, Presence
 from keywatch.refusals import Refusal
@@ -85,15 +85,10 @@ def _load(entries: Iterator[Any], models: dict[str, type[Model]]) -> None:
 
 
 class _Table:
-    """Rows go in by SQL, since saving a model would stamp new times on it."""
-
     def __init__(self, model: type[Model], columns: list[str]) -> None:
         by_name = {field.attname: field for field in model._meta.concrete_fields}
-        fields, quote = [by_name[name] for name in columns], connection.ops.quote_name
-        self._name, self._rows = model._meta.db_table, list[list[Any]]()
-        self._converters = [(place, each) for place, field in enumerate(fields) if (each := _converter(field))]
-        names = ", ".join(quote(str(field.column)) for field in fields)
-        self._insert = f"INSERT INTO {quote(self._name)} ({names}) VALUES ({', '.join(['%s'] * len(fields))})"
+        self._model, self._fields, self._rows = model, [by_name[name] for name in columns], list[list[Any]]()
+        self._converters = [(place, each) for place, field in enumerate(self._fields) if (each := _converter(field))]
 
     def add(self, row: list[Any]) -> None:
         for place, convert in self._converters:
@@ -104,10 +99,9 @@ class _Table:
 
     def flush(self) -> None:
         try:
-            with connection.cursor() as cursor:
-                cursor.executemany(self._insert, self._rows)
+            loading.insert(self._model, self._fields, self._rows)
         except Error as error:
-            raise Refusal(f"The database refused a row of {self._name}: {error}") from None
+            raise Refusal(f"The database refused a row of {self._model._meta.db_table}: {error}") from None
         self._rows = []
 
 

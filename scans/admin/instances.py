@@ -63,7 +63,7 @@ def _folded(title: str, *fields: str, description: str = "") -> Any:
 class InstanceAdmin(HotPages, MonitoringPages, SnapshotPages, FleetPages, TeamAdmin):
     menu = ("Watch", 10)
     edit_role = Role.ADMIN
-    list_display = ["name", "address", "environment", "team", "health", "last_scan", "keys", "memory", "findings"]
+    list_display = ["name", "address", "environment", "team", "health", "last_scan", "keys", "memory", "to_fix"]
     list_filter = [("environment", SeenValuesFilter), ("team", SeenValuesFilter), "allow_remediation"]
     search_fields = ["name", "host"]
     actions = ["scan_all", "edit_all"]
@@ -145,8 +145,8 @@ class InstanceAdmin(HotPages, MonitoringPages, SnapshotPages, FleetPages, TeamAd
     def memory(self, instance: Any) -> str | None:
         return None if instance.key_bytes is None else size(instance.key_bytes)
 
-    @admin.display(ordering="open_findings")
-    def findings(self, instance: Any) -> str:
+    @admin.display(ordering="open_findings", description="Findings")
+    def to_fix(self, instance: Any) -> str:
         return format_html('<a href="{}">{}</a>', instance.findings_url(), f"{instance.open_findings or 0:,}")
 
     @admin.action(description="Scan now")

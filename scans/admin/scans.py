@@ -36,7 +36,7 @@ class ScanAdmin(ExportPages, TeamAdmin):
     def result(self, scan: Scan) -> str:
         return pill(*scan.outcome)
 
-    @admin.display(ordering="created_at")
+    @admin.display(ordering="id")
     def requested(self, scan: Scan) -> str:
         return ago(scan.created_at)
 

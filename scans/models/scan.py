@@ -69,6 +69,11 @@ class Scan(models.Model):
         indexes = [
             models.Index(fields=["instance", "-id"], name="scans_of_instance"),
             models.Index(fields=["finished_at"], name="scans_by_end"),
+            # The list of scans is filtered and sorted by these.
+            *(
+                models.Index(fields=[name, "id"], name=f"scans_by_{name}")
+                for name in ("state", "keys_scanned", "bytes", "big_key_count")
+            ),
             models.Index(fields=["instance"], condition=models.Q(in_trends=False), name="scans_not_in_trends"),
         ]
         constraints = [
