@@ -9,5 +9,6 @@ class AuditEventAdmin(TeamAdmin):
     menu = ("Fix", 90)
     list_display = ["at", "actor_name", "summary", "action"]
     fields = ["at", "actor_name", "action", "summary", "details"]
+    sortable_by = ["at"]
     search_fields = ["summary", "actor_name", "action"]
     when_empty = "Every change, request, approval and remedy will be listed here."

@@ -7,7 +7,7 @@ from django.shortcuts import redirect
 
 from keywatch.access.models import Role
 from keywatch.access.permissions import holds, holds_anywhere, user_of, visible
-from keywatch.fields import SizeField
+from keywatch.fields import SizeField, TickList
 from keywatch.pages import TeamAdmin, posted, route
 from keywatch.templatetags.keywatch import ago, pill, size
 from remediation import standing
@@ -22,7 +22,7 @@ INTRO = (
 
 
 class GrantForm(forms.Form):
-    instances = forms.ModelMultipleChoiceField(Instance.objects.none(), widget=forms.CheckboxSelectMultiple)
+    instances = forms.ModelMultipleChoiceField(Instance.objects.none(), widget=TickList)
     patterns = forms.CharField(widget=text_area(3, "key"), help_text=PATTERNS_HELP, max_length=10_000)
     actions = forms.MultipleChoiceField(
         choices=standing.grantable_actions().items(), widget=forms.CheckboxSelectMultiple
