@@ -19,6 +19,7 @@ from django.utils.html import format_html_join
 from keywatch.access.models import Role
 from keywatch.access.permissions import holds, holds_anywhere, user_of, visible
 from keywatch.audit.trail import record
+from keywatch.deleting import obstacles
 from keywatch.refusals import Refusal
 
 View = TypeVar("View", bound=Callable[..., HttpResponseBase])
@@ -94,8 +95,8 @@ class TeamAdmin(admin.ModelAdmin):
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         """Whoever may delete a row may delete what hangs from it. That can be millions, so none are listed."""
-        _, counts, _, protected = super().get_deleted_objects(objs, request)
-        return [str(obj) for obj in objs], counts, set(), protected
+        counts = {self.opts.verbose_name_plural: len(objs)}
+        return [str(obj) for obj in objs], counts, set(), list(obstacles(self.model, objs))
 
     def formfield_for_foreignkey(self, db_field: ForeignKey, request: HttpRequest, **kwargs: Any) -> Any:
         related: Any = db_field.related_model

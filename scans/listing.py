@@ -26,8 +26,8 @@ from scans.models.finding import ACTIVE, UNDECIDED
 from scans.selection import FindingFilters, GroupFilters
 
 FEW = 25_000
-# Matches are counted this far past the page's start, unless the groups know their number.
-MOST_COUNTED, MOST_COUNTED_ON_A_PAGE = 10_000, 1000
+# Matches are counted this far past the page's start, unless they are few or the groups know their number.
+MOST_COUNTED, MOST_COUNTED_ON_A_PAGE = 2000, 1000
 _ORDERS = {"worst": ["-severity", "-bytes", "id"], "size": ["-bytes", "id"], "newest": ["-raised_at", "id"]}
 _TRIAGES: dict[str, tuple[Triage, ...]] = {"attention": ACTIVE, "undecided": UNDECIDED, **{t: (t,) for t in Triage}}
 _TTL_EDGES = (NO_TTL, *TTL_LIMITS_MS, 2**63 - 1)
@@ -99,7 +99,7 @@ class Findings:
 
     def ids(self, offset: int, limit: int, most_counted: int | None = None) -> Page:
         with _by_index(may_sort=self.are_few or bool(self._named)):
-            return self._ids(offset, limit, max(limit, most_counted or MOST_COUNTED))
+            return self._ids(offset, limit, max(limit, most_counted or (FEW if self.are_few else MOST_COUNTED)))
 
     def _ids(self, offset: int, limit: int, most: int) -> Page:
         matches = self.rows().values_list("pk", flat=True)
@@ -120,7 +120,7 @@ class Findings:
         if not self._text or self.are_few:
             return []
         named = Finding.objects.filter(key_digest=keynames.digest(keynames.parse(self._text)))
-        return list(_within(named, self._instances).values_list("pk", flat=True)[:MOST_COUNTED])
+        return list(_within(named, self._instances).values_list("pk", flat=True)[:FEW])
 
     @cached_property
     def _sums(self) -> dict[str, int]:

@@ -1,7 +1,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from django.db.models import QuerySet
+from django.db.models import Prefetch, QuerySet
 from django.http import HttpRequest, HttpResponse
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
@@ -10,7 +10,7 @@ from keywatch.access.permissions import user_of, visible
 from keywatch.api import find, spelt_out
 from scans import export, workflow
 from scans.fleet.instance_form import LARGEST_DB
-from scans.models import Instance, Scan
+from scans.models import Instance, Scan, ScanPart
 
 router = Router()
 
@@ -67,7 +67,8 @@ def list_scans(
     request: HttpRequest, instance: int | None = None, state: Annotated[Scan.State, spelt_out(Scan.State)] | None = None
 ) -> QuerySet[Scan]:
     """Newest first."""
-    scans = visible(user_of(request), Scan.objects.defer("report"))
+    parts = Prefetch("parts", ScanPart.objects.defer("result"), to_attr="parts_under_way")
+    scans = visible(user_of(request), Scan.objects.defer("report").prefetch_related(parts))
     scans = scans.filter(state=state) if state else scans
     return scans if instance is None else scans.filter(instance=find(request, Instance.objects.all(), instance))
 

@@ -1,5 +1,4 @@
 from datetime import datetime
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from django.conf import settings
@@ -7,6 +6,7 @@ from django.db import models
 from django.db.models.functions import Coalesce
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.functional import cached_property
 
 from scans.models.instance import Instance
 
@@ -131,8 +131,12 @@ class Scan(models.Model):
         return ((self.finished_at or timezone.now()) - self.started_at).total_seconds() if self.started_at else 0
 
     @cached_property
+    def parts_under_way(self) -> "list[ScanPart]":
+        return list(self.parts.defer("result")) if self.is_unfinished else []
+
+    @cached_property
     def progress(self) -> "Progress":
-        parts = list(self.parts.defer("result")) if self.is_unfinished else []
+        parts = self.parts_under_way
         if not parts:
             return Progress(float(not self.is_unfinished), self.keys_scanned, None, self.status)
         weights = [part.keys_expected + 1 for part in parts]
