@@ -15,11 +15,13 @@ from console.trends import forecast
 from console.trends.series import Point, basis_of, merge
 from remediation.models import Remediation
 from scans.models import Finding, Instance, Observation, Scan
+from scans.models.finding import descending
 
 # A key cannot have grown by more than its size, so the fastest growers are among the largest.
 LARGEST_EXAMINED, FASTEST_KEPT, MOST_NEAR = 300, 20, 2000
 # As a rank, later than any date.
 NO_FORECAST = 1e10
+_BATCH = 200
 
 
 def history(finding: Finding) -> list[Point]:
@@ -50,12 +52,11 @@ def renew_forecasts(instance: Instance) -> None:
     keys = instance.findings.filter(kind=Finding.Kind.BIG_KEY)
     keys = keys.only("instance", "state", "type", "bytes", "length", "details")
     near = keys.filter(state=Finding.State.NEAR).order_by("-last_seen_at")[:MOST_NEAR]
-    examined = [*near, *keys.filter(state=Finding.State.OPEN).order_by("-bytes")[:LARGEST_EXAMINED]]
+    examined = [*near, *keys.filter(state=Finding.State.OPEN).order_by(*descending("bytes"))[:LARGEST_EXAMINED]]
     since = timezone.now() - timedelta(days=forecast.STALE_DAYS)
     rows = []
-    for start in range(0, len(examined), 200):
-        batch = examined[start : start + 200]
-        rows += _forecasts(batch, since)
+    for start in range(0, len(examined), _BATCH):
+        rows += _forecasts(examined[start : start + _BATCH], since)
     growing = [row for row in rows if row.rank is None and (row.growth or 0) > 0]
     kept = [row for row in rows if row.rank is not None] + nlargest(FASTEST_KEPT, growing, lambda row: row.growth or 0)
     with transaction.atomic():

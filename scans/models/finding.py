@@ -173,6 +173,14 @@ class Finding(Triaged):
         return cls.objects.filter(instance=instance, kind=cls.Kind.BIG_KEY, db=db, key_digest=keynames.digest(key))
 
 
+def descending(*columns: str) -> list[models.OrderBy]:
+    """An order for one instance's findings. By bare columns, SQLite would walk the fleet's index to spare the sort."""
+    return [(models.F(column) + 0).desc() for column in columns]
+
+
+WORST_FIRST = (*descending("severity", "bytes"), "pk")
+
+
 class Observation(models.Model):
     """A finding's size as one scan saw it."""
 

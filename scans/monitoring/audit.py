@@ -26,6 +26,7 @@ from scans.live.server_audit_memory import check_eviction, check_headroom, check
 from scans.live.server_audit_monitor import check_monitors, find_monitors
 from scans.live.server_audit_streams import check_streams
 from scans.models import Finding, Instance, Scan
+from scans.models.finding import WORST_FIRST
 from scans.monitoring import outcomes, poll
 
 PRIORITY = 5
@@ -89,7 +90,7 @@ def _latest_scan(instance: Instance) -> Scan | None:
 
 
 def _big_keys(instance: Instance) -> list[BigKey]:
-    rows = instance.findings.filter(kind=Finding.Kind.BIG_KEY, state=Finding.State.OPEN)
+    rows = instance.findings.filter(kind=Finding.Kind.BIG_KEY, state=Finding.State.OPEN).order_by(*WORST_FIRST)
     return [
         BigKey(row.db, bytes(row.key), KeyState(row.type, row.bytes, row.length, row.encoding, row.ttl_ms, True), [])
         for row in rows.defer("details", "label")[:MOST_BIG_KEYS]

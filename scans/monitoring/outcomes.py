@@ -10,12 +10,13 @@ from django.utils import timezone
 from scans import findings
 from scans.live.server_audit import CHECKS, Outcome, Problem, check_of
 from scans.models import AuditRun, Finding, Instance
+from scans.models.finding import WORST_FIRST
 
 _TONES = {"unknown": "medium", "passed": "good", "not run": ""}
 
 
 def open_findings(instance: Instance) -> QuerySet[Finding]:
-    return instance.findings.filter(kind=Finding.Kind.SERVER, state=Finding.State.OPEN)
+    return instance.findings.filter(kind=Finding.Kind.SERVER, state=Finding.State.OPEN).order_by(*WORST_FIRST)
 
 
 def store(instance: Instance, outcomes: Iterable[Outcome], gaps: Sequence[str] = ()) -> None:

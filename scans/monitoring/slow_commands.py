@@ -14,6 +14,7 @@ from scans.live.server_audit import listing
 from scans.live.slow_log import Entry
 from scans.live.slow_log_keys import LONGEST_ARGUMENT, as_logged
 from scans.models import Finding, Instance, SlowCommand
+from scans.models.finding import WORST_FIRST
 from scans.monitoring.samples import current_nodes, unseen
 
 KEPT = timedelta(days=7)
@@ -115,7 +116,7 @@ def by_key(instance: Instance) -> list[Tally]:
         if len(key) > LONGEST_ARGUMENT:
             alike |= Q(label__startswith=keynames.show(key[:100]).partition("\\")[0])
     found: dict[bytes, list[Finding]] = defaultdict(list)
-    for finding in big_keys.filter(alike):
+    for finding in big_keys.filter(alike).order_by(*WORST_FIRST):
         found[as_logged(bytes(finding.key))].append(finding)
     for tally in tallies:
         tally.findings = found[tally.key or b""]
