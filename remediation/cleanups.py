@@ -8,16 +8,16 @@ from django.utils import timezone
 
 from keywatch import keynames
 from keywatch.access.models import Role
-from keywatch.access.permissions import require
+from keywatch.access.permissions import require, require_unrevoked_token
 from keywatch.audit.trail import record
 from keywatch.jobs.lease import Lease
 from keywatch.jobs.models import Job
 from keywatch.jobs.queue import REMEDIES, JobKind, enqueue
 from keywatch.refusals import Refusal
+from keywatch.remarks import checked_text
 from remediation import filing
 from remediation.models import Cleanup, Remediation
 from remediation.models.remediation import Proposal
-from keywatch.remarks import checked_text
 from scans import schedules
 from scans.models import Instance
 
@@ -29,6 +29,7 @@ def draft_of(proposal: Proposal, instance: Instance, reason: str) -> filing.Draf
 
 @transaction.atomic
 def save(user: User, draft: filing.Draft, name: str, schedule: str) -> Cleanup:
+    require_unrevoked_token(user)
     checked = filing.from_draft(user, draft)
     if not checked.pattern:
         raise Refusal("A saved clean-up needs a pattern.")

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from keywatch import clock, keynames, units
 from keywatch.access.models import Role
-from keywatch.access.permissions import require
+from keywatch.access.permissions import require, require_unrevoked_token
 from keywatch.refusals import Conflict, Forbidden, Refusal
 from keywatch.remarks import checked_text
 from remediation import claims, planner, reach, safeguards, standing
@@ -157,6 +157,7 @@ def _planned(request: Remediation) -> Remediation:
 
 def _store(request: Remediation, user: User, verb: str) -> None:
     claims.lock(request.instance)
+    require_unrevoked_token(user)
     claims.refuse_overlap(request)
     request.expires_at = pending_until(request)
     request.save()

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from keywatch import clock, units
 from keywatch.access.models import Role
-from keywatch.access.permissions import holds, require
+from keywatch.access.permissions import holds, require, require_unrevoked_token
 from keywatch.audit.trail import record
 from keywatch.refusals import Conflict, Refusal
 from keywatch.remarks import checked_text
@@ -41,6 +41,7 @@ def grant(
     if len({instance.team_id for instance in instances}) != 1:
         raise Refusal("Choose one or more instances of one team.")
     require(user, Role.APPROVER, instances[0], "grant a standing approval")
+    require_unrevoked_token(user)
     reason = checked_text(reason, "a reason")
     lines = "\n".join(filter(None, map(str.strip, patterns)))
     if not lines or not lines.replace("\n", "").isprintable():

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from keywatch import keynames
 from keywatch.access.models import Role
-from keywatch.access.permissions import require, visible
+from keywatch.access.permissions import require, require_unrevoked_token, visible
 from keywatch.refusals import Conflict, Forbidden, Refusal
 from keywatch.remarks import checked_text
 from remediation import authority, claims, safeguards
@@ -31,6 +31,7 @@ def approve(user: User, request: Remediation, *, plan: str = "", typed_name: str
     _require_second_person(user, request, "approve")
     void_if_stale(request)
     with locked(request, State.PENDING, to="approved"):
+        require_unrevoked_token(user)
         if not request.planned_at:
             raise Conflict(f"This request is being planned, so it cannot be approved yet. {request.status}".strip())
         if (plan or on_page) and plan != request.plan_digest:
@@ -95,6 +96,7 @@ def resync(user: User, request: Remediation) -> None:
 def cut_over(user: User, request: Remediation) -> None:
     _require_second_person(user, request, "cut over")
     with locked(request, State.AWAITING_CUTOVER, to="cut over"):
+        require_unrevoked_token(user)
         fields = {"checkpoint": {**request.checkpoint, "cut_over": True}, "status": "Waiting for a worker."}
         change(request, user, "cut_over", f"Cut over “{request}”.", state=State.RUNNING, **fields)
         wake(request)

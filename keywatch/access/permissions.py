@@ -11,7 +11,7 @@ from django.contrib.auth.models import User
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 
-from keywatch.access.models import Membership, Role, Team
+from keywatch.access.models import ApiToken, Membership, Role, Team
 from keywatch.refusals import Forbidden, Refusal
 
 M = TypeVar("M", bound=Model)
@@ -23,6 +23,7 @@ class Limit(NamedTuple):
     role: Role = Role.ADMIN
     team_id: int | None = None
     until: datetime | None = None
+    token_id: int | None = None
     # Whether its user is a site admin, and so holds `role` in every team.
     in_every_team: bool = False
 
@@ -78,6 +79,18 @@ def require(user: User, role: Role, row: Model, doing: str) -> None:
     if not holds(user, role, row):
         scope = ", and a token whose scope includes that" * limit_of(user).is_narrow
         raise Forbidden(f"To {doing} you need the {role.label} role in its team{scope}.")
+
+
+def require_unrevoked_token(user: User) -> None:
+    """Call it in the transaction of anything that counts as this person's own doing.
+
+    Confirming an account revokes its doubtful tokens under the same lock. A call that such a token began just before
+    would otherwise pass for the owner's.
+    """
+    if token_id := limit_of(user).token_id:
+        User.objects.select_for_update(no_key=True).values_list("pk").get(pk=user.pk)
+        if not ApiToken.objects.filter(pk=token_id, revoked_at=None).exists():
+            raise Forbidden("This token has just been revoked.")
 
 
 def team_named(user: User, name: str, role: Role = Role.VIEWER, doing: str = "") -> Team:

@@ -13,6 +13,7 @@ from django.db.models import Q, QuerySet
 
 from keywatch import clock
 from keywatch.access.models import Team, Tie
+from keywatch.access.permissions import require_unrevoked_token
 
 LONGEST_CAUSE = 1000
 
@@ -25,7 +26,10 @@ def bind(
     actor: User | None, account: User, deed: str, team: Team | None = None, *, knows_password: bool = False
 ) -> None:
     """`team` is given for a role. The actor's own ties are handed on, so a chain of accounts hides nobody."""
-    if actor is None or actor.pk == account.pk:
+    if actor is None:
+        return
+    require_unrevoked_token(actor)
+    if actor.pk == account.pk:
         return
     cause, team_id = f"{actor} {deed}", team.pk if team else None
     makers = {(actor.pk, team_id): cause}

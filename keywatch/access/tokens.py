@@ -88,7 +88,8 @@ def find_token(text: str) -> ApiToken | None:
 
 def bearer_of(token: ApiToken) -> User:
     """Its user, narrowed to what the token may do."""
-    return narrow(token.user, Limit(_ROLES.get(Scope(token.scope), Role.VIEWER), token.team_id, token.expires_at))
+    role = _ROLES.get(Scope(token.scope), Role.VIEWER)
+    return narrow(token.user, Limit(role, token.team_id, token.expires_at, token.pk))
 
 
 def user_with_token(text: str) -> User | None:

@@ -11,7 +11,7 @@ from django.utils import timezone
 from keywatch.access import accounts, tokens
 from keywatch.access.models import Role, Team
 from keywatch.refusals import Forbidden
-from remediation import filing, standing, workflow
+from remediation import cleanups, filing, standing, workflow
 from remediation.models import Remediation
 from remediation.transitions import wake
 from scans.models import Environment
@@ -155,6 +155,25 @@ def test_a_confirmation_does_not_cover_what_the_account_filed_before(desk, root,
         workflow.approve(root, request)
     filing.revise(cast.requester, request, desk.draft("unlink", "big"))
     workflow.approve(root, request)
+
+
+def test_a_call_that_a_planted_token_began_before_the_confirmation_is_not_the_owners(desk, root, cast):
+    accounts.change_user(root, cast.approver, is_superuser=True)
+    planted = tokens.user_with_token(tokens.issue_token(cast.approver, "planted", root))
+    accounts.confirm(None, cast.approver)
+    request, by_pattern = file(desk, root), filing.Draft(desk.instance, "unlink", "Old.", pattern=b"old:*")
+    for deed in (
+        lambda: workflow.approve(planted, request),
+        lambda: filing.submit(planted, by_pattern),
+        lambda: cleanups.save(planted, by_pattern, "old", "daily"),
+        lambda: standing.grant(planted, [desk.instance], ["*"], ["unlink"], 10**6, 3600, "Nights."),
+        lambda: tokens.issue_token(planted, "heir", planted),
+        lambda: accounts.create_user(planted, "puppet", PASSWORD),
+    ):
+        with pytest.raises(Forbidden, match="token has just been revoked"):
+            deed()
+    assert not cast.approver.api_tokens.filter(revoked_at=None).exists()
+    assert_two_people(desk, root, tokens.user_with_token(tokens.issue_token(cast.approver, "own", cast.approver)))
 
 
 def test_the_worker_does_not_run_on_a_puppets_approval(desk, root, create, redis):
