@@ -2,9 +2,10 @@
 
 import os
 import secrets
-import tempfile
 from contextlib import suppress
 from pathlib import Path
+
+from keywatch import durable
 
 
 def folder(name: str = "") -> Path:
@@ -19,9 +20,7 @@ def secret(name: str, place: str | Path | None = None) -> str:
     path = Path(place or folder(), name)
     if not path.exists():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # A link is atomic and never overwrites, so processes that start together agree on one secret.
-        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
-            print(secrets.token_urlsafe(48), file=draft, flush=True)
-            os.fsync(draft.fileno())
-            os.link(draft.name, path)
+        # Processes that start together agree on the first one written.
+        with suppress(FileExistsError), durable.whole_file(path) as file:
+            file.write(f"{secrets.token_urlsafe(48)}\n".encode())
     return path.read_text().strip()

@@ -4,7 +4,6 @@ A file, format 1: "KWB", the version byte, then Zstandard data sealed by the key
 """
 
 import hashlib
-import os
 import secrets
 import shutil
 from contextlib import suppress
@@ -15,7 +14,7 @@ from django.conf import settings
 from django.core.files.base import ContentFile
 from django.core.files.storage import FileSystemStorage, default_storage
 
-from keywatch import units
+from keywatch import durable, units
 from keywatch.keyring import CannotDecrypt, key_id_of
 from keywatch.refusals import Refusal
 from remediation.models import BackupPart
@@ -108,9 +107,4 @@ def _flush_to_disk(name: str) -> None:
     """The data is about to be deleted from the server, so the file must outlive a power cut."""
     if isinstance(default_storage, FileSystemStorage):
         path = Path(default_storage.path(name))
-        for each in (path, path.parent):
-            descriptor = os.open(each, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        durable.flush(path, path.parent, path.parent.parent)

@@ -1,14 +1,13 @@
 """The keys that the operator has given this process. The settings import this, so it imports no model."""
 
-import os
 import secrets
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from django.utils.module_loading import import_string
 
+from keywatch import durable
 from keywatch.keyring import CannotDecrypt, Keyring
 
 
@@ -40,14 +39,8 @@ class HostKeyring(Keyring):
         if self.file is None:
             raise CannotDecrypt("The keys come from KEYWATCH_ENCRYPTION_KEYS. Put a new one first in that list.")
         try:
-            with tempfile.TemporaryDirectory(dir=self.file.parent) as folder:
-                draft = Path(folder, "keys")
-                draft.touch(0o600)
-                with draft.open("w") as lines:
-                    print(secrets.token_urlsafe(48), *self.secrets(), sep="\n", file=lines, flush=True)
-                    os.fsync(lines.fileno())
-                # A link never overwrites, so processes that start together agree on one first key.
-                with suppress(FileExistsError):
-                    (os.link if only_if_first else os.replace)(draft, self.file)
+            # Processes that start together agree on one first key.
+            with suppress(FileExistsError), durable.whole_file(self.file, overwrite=not only_if_first) as file:
+                file.writelines(f"{secret}\n".encode() for secret in [secrets.token_urlsafe(48), *self.secrets()])
         except OSError as error:
             raise CannotDecrypt(f"No key can be written to {self.file}: {error.strerror}.") from None

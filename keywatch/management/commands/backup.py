@@ -1,13 +1,11 @@
-import os
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import Error
 
-from keywatch import schema, units
+from keywatch import durable, schema, units
 from keywatch.deployment import archive
 
 
@@ -37,9 +35,5 @@ def _write_whole(path: Path) -> int:
     """The name appears only once the file is whole, and never in place of an earlier backup."""
     if path.exists():
         raise CommandError(f"{path} exists. Choose another name.")
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".keywatch-") as draft:
-        rows = archive.write(draft)
-        draft.flush()
-        os.fsync(draft.fileno())
-        os.link(draft.name, path)
-    return rows
+    with durable.whole_file(path) as file:
+        return archive.write(file)
