@@ -5,12 +5,14 @@ from urllib.parse import urlsplit
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
+from keywatch.settings.security import KEYWATCH_ALLOWED_HOSTS
+
 env = environ.Env()
 
 KEYWATCH_API_RENDERER = "scans.masking.Renderer"
 KEYWATCH_MASK_KEEPS = frozenset(word.strip().lower() for word in env.list("KEYWATCH_MASK_KEEPS", default=[]))
 
-_named = [f"https://{host}" for host in env.list("KEYWATCH_ALLOWED_HOSTS", default=[]) if host[:1] not in ".*"]
+_named = [f"https://{host}" for host in KEYWATCH_ALLOWED_HOSTS if host[:1] not in ".*"]
 _urls = [env.str("KEYWATCH_URL", ""), *_named, env.str("KEYWATCH_SERVED_AT", "")]
 # Where the links in alerts lead. Empty for no links.
 KEYWATCH_URL = next(filter(None, _urls), "").strip().rstrip("/")

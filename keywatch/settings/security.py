@@ -1,5 +1,6 @@
 """Secrets, logins, and what browsers are told."""
 
+import os
 import re
 from collections.abc import Callable
 from datetime import timedelta
@@ -27,10 +28,15 @@ def _parsed(name: str, parse: Callable[[list[str]], Any], default: str = "") -> 
         raise ImproperlyConfigured(f"{name}: {error}") from None
 
 
+def _secret(name: str) -> str:
+    """django-environ takes a value that starts with $ for the name of another variable, and would drop it."""
+    return os.environ.get(name, "")
+
+
 DEBUG = False
-SECRET_KEY = env.str("KEYWATCH_SECRET_KEY", "") or home.secret("secret-key")
+SECRET_KEY = _secret("KEYWATCH_SECRET_KEY") or home.secret("secret-key")
 KEYWATCH_KEYRING = HostKeyring(
-    env.list("KEYWATCH_ENCRYPTION_KEYS", default=[]),
+    _secret("KEYWATCH_ENCRYPTION_KEYS").split(","),
     Path(env.str("KEYWATCH_ENCRYPTION_KEYS_FILE", "") or home.folder() / "encryption-keys"),
 )
 KEYWATCH_SEALED_STORES = ["remediation.resealing.Backups"]
@@ -46,11 +52,11 @@ KEYWATCH_API_CALLS_PER_MINUTE = env.int("KEYWATCH_API_CALLS_PER_MINUTE", 6000)
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 1024**2
 KEYWATCH_UPLOAD_ROUTES = ["api/v1/instances/<int:pk>/snapshots", "admin/scans/instance/<int:pk>/snapshots/upload/"]
 
-_hosts = _parsed("KEYWATCH_ALLOWED_HOSTS", list)
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_hosts]
-CSRF_TRUSTED_ORIGINS = [f"https://{host}" for host in _hosts]
+KEYWATCH_ALLOWED_HOSTS = _parsed("KEYWATCH_ALLOWED_HOSTS", list)
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *KEYWATCH_ALLOWED_HOSTS]
+CSRF_TRUSTED_ORIGINS = [f"https://{host}" for host in KEYWATCH_ALLOWED_HOSTS]
 # A Keywatch that has a name is reached over a network.
-_https = env.bool("KEYWATCH_HTTPS", bool(set(_hosts) - set(ALLOWED_HOSTS[:3])))
+_https = env.bool("KEYWATCH_HTTPS", bool(set(KEYWATCH_ALLOWED_HOSTS) - set(ALLOWED_HOSTS[:3])))
 SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _https
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = _https
 SECURE_HSTS_SECONDS = 365 * 86400 if _https else 0
@@ -62,7 +68,7 @@ SESSION_COOKIE_AGE = int(env.float("KEYWATCH_SESSION_HOURS", 12) * 3600)
 
 KEYWATCH_OIDC_ISSUER = env.str("KEYWATCH_OIDC_ISSUER", "").strip()
 KEYWATCH_OIDC_CLIENT_ID = env.str("KEYWATCH_OIDC_CLIENT_ID", "")
-KEYWATCH_OIDC_CLIENT_SECRET = env.str("KEYWATCH_OIDC_CLIENT_SECRET", "")
+KEYWATCH_OIDC_CLIENT_SECRET = _secret("KEYWATCH_OIDC_CLIENT_SECRET")
 KEYWATCH_OIDC_SCOPES = env.str("KEYWATCH_OIDC_SCOPES", "openid profile email")
 KEYWATCH_OIDC_GROUPS_CLAIM = env.str("KEYWATCH_OIDC_GROUPS_CLAIM", "groups")
 KEYWATCH_OIDC_GROUPS = _parsed("KEYWATCH_OIDC_GROUPS", parse_grants)

@@ -22,6 +22,14 @@ def test_naming_the_host_is_all_that_a_clean_deployment_check_needs(tmp_path):
     assert (done.returncode, done.stdout) == (0, "System check identified no issues (0 silenced).\n"), done.stderr
 
 
+def test_secrets_and_host_names_are_taken_as_typed(tmp_path):
+    typed = {f"KEYWATCH_{name}": "$tarts-so" for name in ("SECRET_KEY", "ENCRYPTION_KEYS", "OIDC_CLIENT_SECRET")}
+    shown = "s.SECRET_KEY, *s.KEYWATCH_KEYRING.secrets(), s.KEYWATCH_OIDC_CLIENT_SECRET, s.KEYWATCH_URL"
+    script = f"from django.conf import settings as s; print({shown})"
+    done = keywatch(tmp_path, "shell", "-v0", "-c", script, KEYWATCH_ALLOWED_HOSTS=".example.com, b.example", **typed)
+    assert done.stdout.split() == [*typed.values(), "https://b.example"], done.stderr
+
+
 def test_only_a_trusted_proxy_can_say_that_a_request_was_encrypted(client, settings, db):
     settings.SECURE_SSL_REDIRECT = True
 
