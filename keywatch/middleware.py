@@ -1,4 +1,6 @@
 import logging
+import re
+import traceback
 from collections.abc import Callable
 
 from django.conf import settings
@@ -72,8 +74,15 @@ class RefuseUnstorable(MiddlewareMixin):
     """Any text field can be sent a NUL or half a surrogate pair, and any number can be sent too large."""
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if not isinstance(error, DataError | OverflowError | UnicodeEncodeError):
+        if not isinstance(error, DataError | OverflowError | UnicodeEncodeError) or not _may_be_to_blame(request):
             return None
-        logger.warning("%s %r was refused after %s.", request.method, request.path, type(error).__name__)
+        # A fault of ours can look the same, so the log says where. The error's own words may quote a secret.
+        where = "".join(traceback.format_tb(error.__traceback__))
+        logger.warning("%s %r was refused after %s at:\n%s", request.method, request.path, type(error).__name__, where)
         detail = "The request has a number or a time that is out of range, or text that cannot be stored, such as NUL."
         return JsonResponse({"detail": detail}, status=400)
+
+
+def _may_be_to_blame(request: HttpRequest) -> bool:
+    """One that only asks for a page has sent nothing that could be out of range."""
+    return request.method not in ("GET", "HEAD") or bool(request.GET or re.search(r"\0|\d{10}", request.path))
