@@ -15,13 +15,13 @@ from keywatch.access.models import Role
 from keywatch.access.permissions import user_of, visible
 from keywatch.pages import TeamAdmin, posted, route
 from keywatch.refusals import Refusal
-from remediation import cooling, filing
+from remediation import filing
 from remediation.actions import catalogue
 from remediation.actions.base import Action
 from remediation.admin.forms import RequestForm, attempt
+from remediation.findings import actions_for
 from remediation.models import Remediation
 from scans import advising
-from scans.analysis.advice.facts import Step
 from scans.models import Finding, Instance
 
 _SELECTION = "remediation.selection"
@@ -30,27 +30,6 @@ _SELECTION = "remediation.selection"
 class WhereForm(forms.Form):
     instance = forms.ModelChoiceField(Instance.objects.none(), empty_label=None)
     by = forms.ChoiceField(label="Choose keys", choices=[("name", "By name"), ("pattern", "By pattern and filters")])
-
-
-def actions_for(findings: list[Finding]) -> list[type[Action]]:
-    """The remedies that suit all of these findings."""
-
-    def suits(action: type[Action], finding: Finding) -> bool:
-        if finding.kind == Finding.Kind.HOT_KEY or action.cools:
-            return finding.kind == Finding.Kind.HOT_KEY and cooling.suits(action, finding)
-        if finding.kind == Finding.Kind.BIG_KEY:
-            return action.takes_keys and (not action.types or finding.type in action.types)
-        if finding.kind == Finding.Kind.PATTERN:
-            return action.takes_patterns
-        return finding.kind == Finding.Kind.SERVER and action.resolves == bytes(finding.key)
-
-    return [action for action in catalogue().values() if all(suits(action, finding) for finding in findings)]
-
-
-def may_take(finding: Finding, step: Step) -> bool:
-    """Advice cannot know whether applications follow rules, without which no key can be cooled."""
-    action = catalogue()[step.action]
-    return not action.cools or cooling.suits(action, finding)
 
 
 @admin.action(description="Request a remedy")

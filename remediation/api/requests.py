@@ -6,16 +6,15 @@ from django.http import HttpRequest, HttpResponseBase
 from ninja import Query, Router, Status
 from ninja.pagination import paginate
 
-from keywatch import keynames
 from keywatch.access.permissions import user_of, visible
 from keywatch.api import find
 from keywatch.audit.trail import history
 from keywatch.refusals import Refusal
 from remediation import filing, key_list, workflow
 from remediation.actions import catalogue
-from remediation.admin.filing_pages import actions_for
 from remediation.api import schemas
 from remediation.api.schemas import ApproveIn, CommentIn, Id, RequestDetail, RequestIn, TextIn, UndoIn
+from remediation.findings import actions_for, requests_about
 from remediation.models import Approval, Remediation, State
 from remediation.models.remediation import OPEN
 from remediation.steps.evidence import Shown
@@ -77,16 +76,8 @@ def index(request: HttpRequest, filters: Query[schemas.RequestFilters]) -> Query
     if filters.standing_approval is not None:
         rows = rows.filter(pk__in=Approval.objects.filter(standing=filters.standing_approval).values("remediation"))
     if filters.finding is not None:
-        rows = rows.filter(about(find(request, Finding.objects.all(), filters.finding)))
+        rows = rows.filter(requests_about(find(request, Finding.objects.all(), filters.finding)))
     return rows.select_related("requested_by").defer("shown", "preview")
-
-
-def about(finding: Finding) -> Q:
-    if finding.kind == Finding.Kind.SERVER:
-        return Q(instance=finding.instance_id, action__in=[action.name for action in actions_for([finding])])
-    if finding.kind == Finding.Kind.PATTERN:
-        return Q(instance=finding.instance_id, db=finding.db, pattern=keynames.show(bytes(finding.key)))
-    return Q(instance=finding.instance_id, db=finding.db, named_keys__digest=finding.key_digest)
 
 
 @router.get("/remediations/{int:pk}", response=RequestDetail, summary="Read a request")

@@ -5,11 +5,10 @@ from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.urls import reverse
 
-from keywatch import keynames
 from keywatch.access.models import Role
 from keywatch.access.permissions import holds
 from remediation import cooling
-from remediation.admin.filing_pages import actions_for, may_take
+from remediation.findings import actions_for, may_take, requests_about
 from remediation.models import Remediation
 from remediation.steps.tombstones import request_of
 from scans.analysis.advice.facts import Advice, Explanation
@@ -58,9 +57,4 @@ def _is_free(finding: Finding, requests: list[Remediation]) -> bool:
 
 
 def _requests_for(finding: Finding) -> QuerySet[Remediation]:
-    requests = finding.instance.remediations
-    if finding.kind in Finding.KEY_KINDS:
-        return requests.filter(db=finding.db, named_keys__digest=finding.key_digest)
-    if finding.kind == Finding.Kind.PATTERN:
-        return requests.filter(db=finding.db, pattern=keynames.show(bytes(finding.key)))
-    return requests.filter(action__in=[action.name for action in actions_for([finding])])
+    return finding.instance.remediations.filter(requests_about(finding))
