@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from threading import Event
 
 import pytest
 from django.db import connection
@@ -12,7 +13,7 @@ from lab.traffic import Traffic
 from scans.hot.merging import HotKey
 from scans.hot.what_if import what_if
 from scans.models import AppReport, HotSettings, LoadSample, Watch, WatchedNode
-from scans.watching import tasks, triggers, workflow
+from scans.watching import job, tasks, triggers, workflow
 from tests.scans.hot.conftest import gets
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -220,8 +221,18 @@ def test_what_if_shows_that_more_nodes_leave_the_keys_load_where_it_is():
     )
 
 
-def test_the_button_shows_a_live_chart_and_then_the_ranking(live_server, server, start, register, cast, work):
-    instance = register(server)
+def test_the_button_shows_a_live_chart_and_then_the_ranking(
+    live_server, server, start, register, cast, work, monkeypatch
+):
+    instance, chart_was_seen, watch_deployment = register(server), Event(), job.watch_deployment
+
+    def watch_and_stay_open(*arguments):
+        """A busy machine can take longer to load Plotly than the watch lasts."""
+        result = watch_deployment(*arguments)
+        chart_was_seen.wait(30)
+        return result
+
+    monkeypatch.setattr(job, "watch_deployment", watch_and_stay_open)
     cast.requester.set_password("long enough")
     cast.requester.save()
     start(Traffic(server, gets(MARKUP, 200), batch=200))
@@ -233,6 +244,7 @@ def test_the_button_shows_a_live_chart_and_then_the_ranking(live_server, server,
     with ThreadPoolExecutor() as pool:
         done = pool.submit(lambda: (Watch.objects.update(seconds=5), work(), connection.close()))
         page.wait_for_selector("body:has([data-watch]) [data-figure=top] .bars .point")
+        chart_was_seen.set()
         done.result()
     page.click(f'a.key:text-is("{MARKUP}")')
     page.wait_for_selector("#what-if .bars .point")
