@@ -16,9 +16,7 @@ Show = Literal["", "scan_trouble", "filling", "growing"]
 RankingOrder = Literal["risk", "memory", "full", "growth", "size", "name"]
 PatternOrder = Literal["size", "growth", "keys", "name"]
 
-SCAN_TROUBLE = Q(scan_failed=True) | Q(scan_overdue=True)
-FILLING = Q(full_at__isnull=False, is_cache=False)
-_SHOWN = {"": Q(), "scan_trouble": SCAN_TROUBLE, "filling": FILLING, "growing": Q(growth__gt=0)}
+_SHOWN = {"": Q(), "scan_trouble": Outlook.SCAN_TROUBLE, "filling": Outlook.FILLING, "growing": Q(growth__gt=0)}
 _RANKING_ORDERS = {
     "risk": F("risk").desc(),
     "memory": F("memory_share").desc(nulls_last=True),

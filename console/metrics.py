@@ -21,7 +21,7 @@ from keywatch import health
 from keywatch.access.models import Team
 from keywatch.access.permissions import visible
 from keywatch.access.tokens import user_with_token
-from keywatch.jobs.queue import ALERTS, REMEDIES, SCANS
+from keywatch.jobs.queue import ALERTS, DUTIES
 from remediation.models import Remediation, State, Stop
 from remediation.models.remediation import OPEN
 from scans.models import Instance
@@ -118,8 +118,9 @@ class _Figures(Collector):
 
 def _workers(zones: set[str]) -> Iterator[GaugeMetricFamily]:
     status = health.status()
-    places = [(queue, "") for queue in (SCANS, REMEDIES, ALERTS)]
-    places += [(queue, zone) for zone in sorted(zones - {""}) for queue in (SCANS, REMEDIES)]
+    queues = [queue for own in DUTIES.values() for queue in own]
+    # Alerts belong to no zone.
+    places = [(queue, zone) for zone in sorted({"", *zones}) for queue in queues if not (zone and queue == ALERTS)]
     is_healthy = not any(trouble.is_grave and trouble.zone in {"", *zones} for trouble in status.troubles)
     yield _gauge("healthy", "Whether the scheduler and every needed worker are at work.", "", [([], is_healthy)])
     yield _gauge("workers", "Live workers.", "queue zone", ((at, status.workers.get(at, 0)) for at in places))

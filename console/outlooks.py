@@ -10,24 +10,20 @@ from django.utils import timezone
 
 from console import patterns, risk
 from console.models import InstanceTrend, KeyForecast, Outlook
-from console.scanning import Scanning
+from console.scan_trouble import ScanTrouble
 from console.trends import forecast, memory
 from scans.analysis.cost import Severity
-from scans.live.server_audit import HEADROOM, subject
+from scans.live.server_audit import HEADROOM
 from scans.models import Finding, FindingGroup, Instance
-from scans.models.finding import ACTIVE
+from scans.monitoring.outcomes import open_problems
 
 _FIELDS = [field.name for field in Outlook._meta.concrete_fields if not field.primary_key]
 
 
 def renew(instance_ids: Collection[int]) -> None:
     instances = Instance.objects.filter(pk__in=instance_ids).select_related("environment", "trend").order_by("pk")
-    stored, scanning, nodes = (
-        Outlook.objects.in_bulk(instance_ids),
-        Scanning(instance_ids),
-        memory.primaries(instance_ids),
-    )
-    items = _items(instance_ids)
+    stored, scan_trouble = Outlook.objects.in_bulk(instance_ids), ScanTrouble(instance_ids)
+    nodes, items = memory.primaries(instance_ids), _items(instance_ids)
     reasons, short_of_room = _of_servers(instance_ids)
     serious = _serious_counts([pk for pk, own in items.items() if any(item.severity >= Severity.HIGH for item in own)])
     soon = timezone.now() + timedelta(days=risk.SOON_DAYS)
@@ -42,7 +38,7 @@ def renew(instance_ids: Collection[int]) -> None:
         trend = getattr(instance, "trend", None)
         _fill_size(outlook, trend)
         _fill_memory(outlook, nodes[pk])
-        scanning.fill(outlook, instance)
+        scan_trouble.fill(outlook, instance)
         reasons[pk] += risk.of_memory(outlook, has_finding=pk in short_of_room)
         reasons[pk] += risk.of_findings(items[pk])
         reasons[pk] += risk.of_scanning(outlook, instance.problem, trend.seen_at if trend else None)
@@ -67,16 +63,13 @@ def _items(instance_ids: Collection[int]) -> defaultdict[int, list[risk.Item]]:
 
 def _of_servers(instance_ids: Collection[int]) -> tuple[defaultdict[int, list[risk.Reason]], set[int]]:
     """The reasons, and the instances that have a finding about headroom, even one that was put aside."""
-    findings = Finding.objects.filter(instance__in=instance_ids, kind=Finding.Kind.SERVER).order_by()
     reasons, short_of_room = defaultdict(list), set()
-    for pk, state, triage, severity, key, label in findings.values_list(
-        "instance", "state", "triage", "severity", "key", "label"
-    ):
-        if state == Finding.State.OPEN:
-            is_headroom = bytes(key).startswith(subject(HEADROOM, b""))
-            short_of_room |= {pk} if is_headroom else set()
-            if triage in ACTIVE:
-                reasons[pk].append(risk.of_server(severity, label, is_headroom=is_headroom))
+    for problem in open_problems(instance_ids):
+        if is_headroom := problem.check == HEADROOM:
+            short_of_room.add(problem.instance_id)
+        if not problem.is_put_aside:
+            reason = risk.of_server(problem.severity, problem.headline, is_headroom=is_headroom)
+            reasons[problem.instance_id].append(reason)
     return reasons, short_of_room
 
 
@@ -96,11 +89,8 @@ def _fill_memory(outlook: Outlook, nodes: list[Any]) -> None:
     if not measured:
         return
     fullest = max(measured, key=lambda node: (node.used / node.limit if node.limit else 0, node.used))
-    outlook.node, outlook.used_bytes, outlook.max_bytes = (
-        fullest.address,
-        int(fullest.used),
-        int(fullest.limit or 0) or None,
-    )
+    outlook.node, outlook.used_bytes = fullest.address, int(fullest.used)
+    outlook.max_bytes = int(fullest.limit or 0) or None
     outlook.memory_share = fullest.used / fullest.limit if fullest.limit else None
     outlook.is_cache = fullest.state.get("is_cache", False)
     if filling := [(at, node.address) for node in measured if (at := memory.full_at(node))]:

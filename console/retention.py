@@ -26,6 +26,8 @@ TIERS = ((35, 1), (365, 7), (36_500, 28))
 EVERY_KEY_DAYS, LARGEST_KEYS_KEPT = 100, 100
 # Keeps each transaction short: on SQLite every other writer waits for it.
 BATCH = 1000
+# Of requests.
+_STILL_NEEDED = Q(state__in=OPEN) | Q(backup_until__isnull=False) | Q(needs_review=True) | ~Q(tombstone="")
 
 
 def thin_all() -> None:
@@ -140,5 +142,4 @@ def _drop_the_rest(instance: Instance) -> None:
     index.mend(instance.pk)
 
 
-_STILL_NEEDED = Q(state__in=OPEN) | Q(backup_until__isnull=False) | Q(needs_review=True) | ~Q(tombstone="")
 THIN = sweeps.job_kind("console.retention.THIN", _steps)

@@ -52,16 +52,26 @@ def rate(outlook: Outlook, reasons: list[Reason]) -> None:
         outlook.risk = 25 * (worst.level - 1) + 1 + round(17 * worst.weight + 7 * others / (others + 5))
 
 
+def level_by_share(share: float | None) -> int:
+    """Of maxmemory in use: medium, high or critical, or else 0."""
+    return _level(sum((share or 0) >= step for step in MEMORY_SHARES))
+
+
+def level_by_forecast(full_at: datetime | None) -> int:
+    """Of when maxmemory is reached: medium, high or critical, or else 0."""
+    return _level(sum(_days_until(full_at) <= step for step in DAYS_LEFT)) if full_at else 0
+
+
 def of_memory(outlook: Outlook, *, has_finding: bool) -> Iterator[Reason]:
     """Once a node's headroom is a finding, that speaks for it, and can be snoozed or accepted."""
     if outlook.is_cache:
         return
     share = outlook.memory_share or 0
-    if not has_finding and (steps := sum(share >= step for step in MEMORY_SHARES)):
-        yield Reason(1 + steps, min(share, 1), f"{outlook.node} is at {share:.0%} of maxmemory.")
+    if not has_finding and (level := level_by_share(share)):
+        yield Reason(level, min(share, 1), f"{outlook.node} is at {share:.0%} of maxmemory.")
     if outlook.full_at:
-        days = _days_until(outlook.full_at)
-        yield Reason(1 + sum(days <= step for step in DAYS_LEFT), 1 - min(days, 100) / 200, outlook.memory_forecast)
+        weight = 1 - min(_days_until(outlook.full_at), 100) / 200
+        yield Reason(level_by_forecast(outlook.full_at) or Severity.LOW, weight, outlook.memory_forecast)
 
 
 def of_scanning(outlook: Outlook, unreachable: str, seen_whole_at: datetime | None) -> Iterator[Reason]:
@@ -106,6 +116,10 @@ def _of_kind(noun: str, items: list[Item]) -> Reason:
     # A hot key hurts now. Of the others, a gigabyte counts for more than a megabyte.
     weight = 0.75 if is_hot else min(max(worst.bytes.bit_length() - 13, 0) / 30, 0.7)
     return Reason(worst.severity, weight, f"{units.count(count, noun)}{held}{place}.")
+
+
+def _level(steps: int) -> int:
+    return steps and Severity.LOW + steps
 
 
 def _days_until(moment: datetime) -> float:

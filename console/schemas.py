@@ -10,6 +10,7 @@ from console.compare import Comparison
 from console.models import KeyForecast, Outlook
 from console.today import Today
 from console.trends.stories import Story
+from keywatch.api import Strict
 from remediation.models import Remediation
 from scans.models import FindingGroup
 
@@ -198,10 +199,8 @@ class PatternOut(Schema):
     growth: float
 
 
-class PatternChanges(Schema):
+class PatternChanges(Strict):
     """Fields that are left out keep their value."""
-
-    model_config = {"extra": "forbid"}
 
     name: Name = ""
     owner: Name = ""

@@ -39,8 +39,8 @@ class Today:
         totals: dict[str, Any] = visible(self._user, Outlook.objects.all()).aggregate(
             **{level.name.lower(): Count("pk", filter=Q(level=level)) for level in Outlook.Level},
             rated=Count("pk"),
-            scan_trouble=Count("pk", filter=listings.SCAN_TROUBLE),
-            filling=Count("pk", filter=listings.FILLING),
+            scan_trouble=Count("pk", filter=Outlook.SCAN_TROUBLE),
+            filling=Count("pk", filter=Outlook.FILLING),
             total_bytes=Sum("bytes", default=0),
             total_growth=Sum("growth"),
             total_findings=Sum("findings", default=0),

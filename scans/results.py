@@ -100,7 +100,7 @@ def _resolve_unseen(scan: Scan, summary: dict[str, Any], at: datetime | None) ->
     glob = compile_glob(keynames.parse(scan.match) if scan.match else b"*")
     gone = [
         pk
-        for pk, name, type_name, details in keys.values_list("pk", "key", "type", "details").iterator()
+        for pk, name, type_name, details in keys.order_by().values_list("pk", "key", "type", "details").iterator()
         if glob.match(name) and ("memory" not in details["exceeds"] or _can_size(scan, summary, type_name))
     ]
     for start in range(0, len(gone), findings.BATCH):

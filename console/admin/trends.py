@@ -41,8 +41,9 @@ class TrendAdmin(ConsoleAdmin):
     @route("<int:instance_id>/")
     def trends(self, request: HttpRequest, instance_id: int) -> HttpResponse:
         user, filters, instance = user_of(request), TrendFilters(request), _instance(request, instance_id)
-        days, story = filters.given.get("days"), stories.of_instance(instance)
-        nodes = [node.last(days) for node in stories.of_memory(instance, story)[:MOST_NODES]]
+        days, whole = filters.given.get("days"), stories.of_instance(instance)
+        story = whole.last(days)
+        nodes = [node.last(days) for node in stories.of_memory(instance, whole)[:MOST_NODES]]
         current = listings.pattern_trends(user, instance=instance.pk)
         tiles = list(current.prefetch_related(None).values("pattern", "bytes", "keys"))
         ordered = listings.pattern_trends(user, instance=instance.pk, order=filters.given.get("order", "size"))
@@ -55,8 +56,8 @@ class TrendAdmin(ConsoleAdmin):
             tab="trends",
             filters=filters,
             spans=[(30, "30 days"), (90, "90 days"), (365, "1 year"), (None, "All")],
-            last=story.points[-1] if story.points else None,
-            story=story.last(days),
+            last=whole.points[-1] if whole.points else None,
+            story=story,
             sizes=charts.trend(story),
             amounts=charts.trend(story, "amount"),
             nodes=[(node, chart) for node in nodes if (chart := charts.trend(node, name="Daily peak"))],

@@ -16,8 +16,8 @@ from keywatch import units
 from remediation.actions import catalogue
 from remediation.models import Remediation, State
 from scans.analysis.cost import Severity
-from scans.live.server_audit import HEADROOM, subject
-from scans.models.finding import ACTIVE, Finding
+from scans.live.server_audit import HEADROOM
+from scans.monitoring.outcomes import open_problems
 
 # Memory that hovers about a level must not be news at each crossing.
 MEMORY_CALM = timedelta(hours=6)
@@ -50,13 +50,9 @@ def read(since: datetime, now: datetime) -> Iterator[Changes]:
     outlooks = Outlook.objects.select_related("instance").defer("reasons", "sparkline", "instance__survey")
     requests = Remediation.objects.select_related("instance", "requested_by").defer("shown", "instance__survey")
 
-    figures = outlooks.filter(is_cache=False).values_list("pk", "memory_share", "full_at")
-    levels = {pk: level for pk, share, full_at in figures if (level := _memory_level(now, share, full_at))}
-    aside = _headroom_put_aside(list(levels))
-    short = {pk: Standing(level=level) for pk, level in levels.items() if pk not in aside}
-    yield _compare(Topic.MEMORY, short, outlooks, _memory, now, MEMORY_CALM)
+    yield _compare(Topic.MEMORY, _short_of_memory(), outlooks, _memory, now, MEMORY_CALM)
 
-    unscanned = outlooks.filter(Q(scan_failed=True) | Q(scan_overdue=True)).values_list("pk", "scan_failed")
+    unscanned = outlooks.filter(Outlook.SCAN_TROUBLE).values_list("pk", "scan_failed")
     yield _compare(Topic.SCANS, {pk: Standing(level=failed) for pk, failed in unscanned}, outlooks, _scan, now)
 
     waiting = requests.filter(Q(state=State.PENDING, planned_at__isnull=False) | Q(state=State.AWAITING_CUTOVER))
@@ -95,21 +91,14 @@ def _compare(
     return changes
 
 
-def _memory_level(now: datetime, share: float | None, full_at: datetime | None) -> int:
-    """As the overview rates it: medium, high or critical, or else 0."""
-    by_share = sum((share or 0) >= step for step in risk.MEMORY_SHARES)
-    by_time = sum(full_at <= now + timedelta(days) for days in risk.DAYS_LEFT) if full_at else 0
-    steps = max(by_share, by_time)
-    return steps and Severity.LOW + steps
-
-
-def _headroom_put_aside(instance_ids: list[int]) -> set[int]:
-    """The instances whose every finding about headroom has been snoozed or accepted."""
-    checks = Finding.objects.filter(instance__in=instance_ids, kind=Finding.Kind.SERVER, pattern="").order_by()
-    rows = checks.values_list("instance", "key", "state", "triage")
-    about = subject(HEADROOM, b"")
-    own = [(pk, triage) for pk, key, state, triage in rows if state == "open" and bytes(key).startswith(about)]
-    return {pk for pk, _ in own} - {pk for pk, triage in own if triage in ACTIVE}
+def _short_of_memory() -> dict[int, Standing]:
+    """As the overview rates them. Snoozing or accepting every finding about an instance's headroom leaves it out."""
+    figures = Outlook.objects.filter(is_cache=False).values_list("pk", "memory_share", "full_at")
+    levels = {pk: max(risk.level_by_share(share), risk.level_by_forecast(full_at)) for pk, share, full_at in figures}
+    short = {pk: Standing(level=level) for pk, level in levels.items() if level}
+    headroom = [problem for problem in open_problems(list(short)) if problem.check == HEADROOM]
+    aside = {each.instance_id for each in headroom} - {each.instance_id for each in headroom if not each.is_put_aside}
+    return {pk: standing for pk, standing in short.items() if pk not in aside}
 
 
 def _memory(outlook: Outlook, standing: Standing) -> Event:
@@ -125,9 +114,10 @@ def _memory(outlook: Outlook, standing: Standing) -> Event:
 
 def _scan(outlook: Outlook, standing: Standing) -> Event:
     instance = outlook.instance
-    title, path = f"The scan of {instance} is overdue", instance.get_absolute_url()
+    title, path = f"The scan of {instance} {'failed' if standing.level else 'is overdue'}", instance.get_absolute_url()
+    # A pick-up of RDB files can fail before there is any scan.
     if standing.level and outlook.last_scan_id:
-        title, path = f"The scan of {instance} failed", reverse("admin:scans_scan_report", args=[outlook.last_scan_id])
+        path = reverse("admin:scans_scan_report", args=[outlook.last_scan_id])
     lines = [Line(outlook.scan_problem)] * bool(outlook.scan_problem)
     return Event(Topic.SCANS, Severity.HIGH, title, lines, path, instance)
 

@@ -89,8 +89,11 @@ def save(user: User, form: DestinationForm) -> Destination:
         changes.update(listening_since=now, next_digest_at=digest.next_after(now))
     if form.endpoint:
         destination.set_endpoint(form.endpoint)
-        changes.update(sealed=destination.sealed, hint=form.hint, problem="", tried_at=None)
-        changed.append("address")
+        changes.update(sealed=destination.sealed)
+        # An e-mail address is no secret, so it comes back with every edit.
+        if destination.channel != "email" or form.hint != destination.hint:
+            changes.update(hint=form.hint, problem="", tried_at=None)
+            changed.append("address")
     for name, value in changes.items():
         setattr(destination, name, value)
     with transaction.atomic():

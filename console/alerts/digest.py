@@ -34,7 +34,7 @@ def of(team: Team | None, now: datetime) -> Event:
     fleet = outlooks.aggregate(
         open=Sum("findings", default=0),
         serious=Sum("serious_findings", default=0),
-        unscanned=Count("pk", filter=Q(scan_failed=True) | Q(scan_overdue=True)),
+        unscanned=Count("pk", filter=Outlook.SCAN_TROUBLE),
     )
     raised = own(Finding.objects.filter(Finding.NEEDS_ATTENTION, raised_at__gt=now - WEEK)).count()
     resolved = own(Finding.objects.filter(state=Finding.State.RESOLVED, resolved_at__gt=now - WEEK)).count()

@@ -17,6 +17,8 @@ class Outlook(models.Model):
         HIGH = 3
         CRITICAL = 4
 
+    SCAN_TROUBLE = models.Q(scan_failed=True) | models.Q(scan_overdue=True)
+    FILLING = models.Q(full_at__isnull=False, is_cache=False)
     team_path = "instance__team"
 
     instance = models.OneToOneField(Instance, models.CASCADE, primary_key=True, related_name="outlook")

@@ -71,8 +71,7 @@ def gauge(share: float, tone: str = "busy") -> str:
 
 @register.filter
 def memory_tone(outlook: Outlook) -> str:
-    steps = sum((outlook.memory_share or 0) >= step for step in risk.MEMORY_SHARES)
-    return "low" if outlook.is_cache else ("good", "medium", "high", "critical")[steps]
+    return "low" if outlook.is_cache else Outlook(level=risk.level_by_share(outlook.memory_share)).tone
 
 
 @register.inclusion_tag("console/levels.html")

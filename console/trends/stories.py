@@ -1,5 +1,6 @@
 """All that is told of one instance's, pattern's or key's history, for pages and API alike."""
 
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from typing import cast
@@ -40,11 +41,12 @@ class Story:
 
     def last(self, days: int | None) -> "Story":
         """Growth and forecast stay those of the whole."""
-        if days:
-            since = timezone.now().timestamp() - days * DAY
-            self.points = [point for point in self.points if point.at >= since]
-            self.marks = [mark for mark in self.marks if mark.at.timestamp() >= since]
-        return self
+        if not days:
+            return self
+        part, since = copy(self), timezone.now().timestamp() - days * DAY
+        part.points = [point for point in self.points if point.at >= since]
+        part.marks = [mark for mark in self.marks if mark.at.timestamp() >= since]
+        return part
 
 
 def of_instance(instance: Instance) -> Story:

@@ -148,7 +148,7 @@ class Finding(Triaged):
 
     @property
     def what(self) -> str:
-        if rate := self.details.get("ops_per_second"):
+        if rate := self.rate:
             return f"Hot key, {rate:,.0f}/s"
         return self.type if self.kind == self.Kind.BIG_KEY else self.get_kind_display()
 

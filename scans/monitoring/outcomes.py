@@ -1,8 +1,9 @@
 """Turn what the audit's checks report into findings, and read back how each check stands."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -10,13 +11,33 @@ from django.utils import timezone
 from scans import findings
 from scans.live.server_audit import CHECKS, Outcome, Problem, check_of
 from scans.models import AuditRun, Finding, Instance
-from scans.models.finding import WORST_FIRST
+from scans.models.finding import ACTIVE, WORST_FIRST
 
 _TONES = {"unknown": "medium", "passed": "good", "not run": ""}
 
 
 def open_findings(instance: Instance) -> QuerySet[Finding]:
     return instance.findings.filter(kind=Finding.Kind.SERVER, state=Finding.State.OPEN).order_by(*WORST_FIRST)
+
+
+class OpenProblem(NamedTuple):
+    instance_id: int
+    check: str
+    severity: int
+    headline: str
+    is_put_aside: bool
+
+
+def open_problems(instance_ids: Collection[int]) -> list[OpenProblem]:
+    """Of many instances, in one query."""
+    # With a condition on the state, SQLite may walk an index of the whole fleet's open findings instead.
+    rows = Finding.objects.filter(instance__in=instance_ids, kind=Finding.Kind.SERVER).order_by()
+    facts = rows.values_list("instance", "key", "severity", "label", "state", "triage")
+    return [
+        OpenProblem(pk, check_of(bytes(name)), severity, label, triage not in ACTIVE)
+        for pk, name, severity, label, state, triage in facts
+        if state == Finding.State.OPEN
+    ]
 
 
 def store(instance: Instance, outcomes: Iterable[Outcome], gaps: Sequence[str] = ()) -> None:

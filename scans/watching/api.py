@@ -8,12 +8,12 @@ from django.http import HttpRequest
 from ninja import Query, Router, Schema, Status
 from ninja.pagination import paginate
 from ninja.security import HttpBearer
-from pydantic import AwareDatetime, ConfigDict
+from pydantic import AwareDatetime
 
 from keywatch import keynames
 from keywatch.access.models import Role
 from keywatch.access.permissions import require, user_of, visible
-from keywatch.api import find, spelt_out
+from keywatch.api import Strict, find, spelt_out
 from scans.hot.merging import HotKey
 from scans.hot.what_if import WhatIf, what_if
 from scans.masking import holds_no_names
@@ -47,9 +47,7 @@ class NewWatch(Schema):
     seconds: int = workflow.USUAL_SECONDS
 
 
-class SettingsChanges(Schema):
-    model_config = ConfigDict(extra="forbid")
-
+class SettingsChanges(Strict):
     allow_monitor: bool = False
     on_load_jump: bool = True
     schedule: str = ""

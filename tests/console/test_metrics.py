@@ -85,6 +85,12 @@ def test_health_follows_the_workers_and_beat(cast, scrape):
     assert figures["scheduler_silence_seconds",] < 60
 
 
+@pytest.mark.parametrize("queue", ["polls", "watches"])
+def test_jobs_that_pile_up_show_in_any_queue(cast, scrape, queue):
+    Job.objects.create(kind="any", subject_id=1, queue=queue)
+    assert scrape(cast.viewer)["jobs_due", queue, ""] == 1
+
+
 def test_a_larger_fleet_takes_no_more_queries(cast, scrape):
     root, counts = User.objects.create_superuser("root"), []
     for team, size in (("few", 1), ("many", 300)):

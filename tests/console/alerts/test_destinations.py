@@ -100,3 +100,16 @@ def test_an_admin_adds_a_destination_on_its_page_and_tests_it(channel, cast, bro
     hear()
     assert (client.get(f"{url}?progress").status_code, len(listener.received)) == (204, 1)
     assert b"Working" in client.get(url).content
+
+
+def test_renaming_an_e_mail_destination_is_no_change_of_address(cast, call, add, settings):
+    settings.KEYWATCH_EMAIL_URL = "smtp://127.0.0.1"
+    destination = add(channel="email", address="dba@example.com", secret="")
+    Destination.objects.update(problem="The mailbox is full.")
+
+    def change(**fields):
+        problem = call(cast.admin, f"destinations/{destination.pk}", fields, "patch").json()["problem"]
+        return problem, history(destination).latest("pk").summary.rpartition(": ")[2]
+
+    assert change(name="DBAs") == ("The mailbox is full.", "name.")
+    assert change(address="on-call@example.com") == ("", "address.")

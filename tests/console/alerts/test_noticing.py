@@ -16,7 +16,7 @@ from lab.values import fill
 from remediation import workflow as requests
 from scans import findings, workflow
 from scans.live.server_audit import HEADROOM, subject
-from scans.models import Finding, Scan
+from scans.models import Finding, PickUp, Scan
 from tests.console.alerts.conftest import find, instances, titles
 
 
@@ -176,6 +176,16 @@ def test_a_scan_that_keeps_failing_is_told_once(server, register, cast, work, ad
     server.client.set("key", "value")
     failed = ["The scan of shop failed"]
     assert [scan(rule) for rule in ("-scan", "-scan", "+scan", "-scan")] == [failed, [], [], failed]
+
+
+def test_a_pick_up_that_fails_before_any_scan_is_told_as_a_failure(add, hear):
+    (instance,) = instances()
+    add(topics=["scans"])
+    PickUp.objects.create(instance=instance, source="nightly", has_failed=True, outcome="No file matches.")
+    refresh.bring_up_to_date()
+    (message,) = hear()
+    assert message["title"] == "The scan of default-0 failed"
+    assert message["lines"] == ["Its RDB files were not picked up. No file matches."]
 
 
 def test_a_thousand_failures_at_once_are_one_message(add, hear, django_assert_max_num_queries):

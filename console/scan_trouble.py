@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
-from django.db.models import OuterRef, Q, Subquery
+from django.db.models import OuterRef, Subquery
 from django.utils import timezone
 
 from console.models import Outlook
@@ -13,13 +13,13 @@ from scans.models import Instance, PickUp, Scan
 LONGEST_WAIT, LONGEST_RUN = timedelta(hours=1), timedelta(hours=6)
 
 
-class Scanning:
+class ScanTrouble:
     """Of some instances, in a fixed number of queries."""
 
     def __init__(self, instance_ids: Collection[int]) -> None:
         ended = Scan.objects.filter(instance=OuterRef("pk"), state__in=[Scan.State.SUCCEEDED, Scan.State.FAILED])
         # A quick sample that worked does not make up for a whole scan that did not.
-        telling = ended.filter(Q(match="", db=None, sample=False)).values("pk")[:1]
+        telling = ended.filter(match="", db=None, sample=False).values("pk")[:1]
         last_ids = Instance.objects.filter(pk__in=instance_ids).values_list(Subquery(telling), flat=True)
         scans = Scan.objects.defer("report").order_by()
         self._last = {scan.instance_id: scan for scan in scans.filter(pk__in=list(filter(None, last_ids)))}
