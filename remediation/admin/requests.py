@@ -19,7 +19,7 @@ from remediation import authority, explain, key_list, safeguards, switch, workfl
 from remediation.admin.filing_pages import FilingPages
 from remediation.admin.forms import attempt
 from remediation.models import Policy, Remediation, State, Stop
-from remediation.models.remediation import OPEN
+from remediation.models.remediation import HAS_BACKUP, HAS_LEFTOVER, IS_OPEN
 from remediation.steps.outcomes import Outcome
 
 SHOWN_KEYS = 50
@@ -42,9 +42,9 @@ class ViewFilter(admin.SimpleListFilter):
         views = {
             "inbox": rows.filter(pk__in=workflow.waiting_for(user_of(request))),
             "mine": rows.filter(requested_by=user_of(request)),
-            "open": rows.filter(state__in=OPEN),
-            "backups": rows.exclude(backup_until=None),
-            "tombstones": _with_leftovers(rows),
+            "open": rows.filter(IS_OPEN),
+            "backups": rows.filter(HAS_BACKUP),
+            "tombstones": rows.filter(HAS_LEFTOVER),
         }
         return views.get(self.value() or "", rows)
 
@@ -56,10 +56,6 @@ class UndoForm(forms.Form):
 
 class StopForm(forms.Form):
     reason = forms.CharField(max_length=500, help_text="Everyone sees this.")
-
-
-def _with_leftovers(rows: QuerySet) -> QuerySet:
-    return rows.exclude(tombstone="").exclude(state=State.RUNNING)
 
 
 @admin.register(Remediation)
@@ -85,7 +81,7 @@ class RemediationAdmin(FilingPages):
         user, stop = user_of(request), Stop.objects.first()
         context = {
             "inbox": workflow.waiting_for(user).select_related("instance__environment", "requested_by")[:10],
-            "leftovers": _with_leftovers(visible(user, Remediation.objects.all())).count(),
+            "leftovers": visible(user, Remediation.objects.filter(HAS_LEFTOVER)).count(),
             "stop": stop,
             "may_stop": not stop and holds_anywhere(user, Role.APPROVER),
             "may_lift": stop and switch.may_lift(user, stop),

@@ -15,8 +15,8 @@ from remediation.actions import catalogue
 from remediation.api import schemas
 from remediation.api.schemas import ApproveIn, CommentIn, Id, RequestDetail, RequestIn, TextIn, UndoIn
 from remediation.findings import actions_for, requests_about
-from remediation.models import Approval, Remediation, State
-from remediation.models.remediation import OPEN
+from remediation.models import Approval, Remediation
+from remediation.models.remediation import HAS_BACKUP, HAS_LEFTOVER, IS_OPEN
 from remediation.steps.evidence import Shown
 from remediation.steps.outcomes import Outcome
 from scans.masking import holds_no_names
@@ -67,9 +67,9 @@ def index(request: HttpRequest, filters: Query[schemas.RequestFilters]) -> Query
     conditions = [
         (text, found & Q(instance__mask_key_names=False)),
         (filters.mine, Q(requested_by=user)),
-        (filters.open, Q(state__in=OPEN)),
-        (filters.backups, Q(backup_until__isnull=False)),
-        (filters.tombstones, ~Q(tombstone="") & ~Q(state=State.RUNNING)),
+        (filters.open, IS_OPEN),
+        (filters.backups, HAS_BACKUP),
+        (filters.tombstones, HAS_LEFTOVER),
     ]
     rows = rows.filter(*(condition for is_asked, condition in conditions if is_asked))
     rows = rows.filter(**{name: value for name, value in exact.items() if value is not None})

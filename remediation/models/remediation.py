@@ -36,12 +36,14 @@ class State(models.TextChoices):
 
 
 OPEN = (State.PENDING, State.APPROVED, State.RUNNING, State.PAUSED, State.AWAITING_CUTOVER, State.ACTIVE)
+IS_OPEN, HAS_BACKUP = models.Q(state__in=OPEN), models.Q(backup_until__isnull=False)
+HAS_LEFTOVER = ~models.Q(tombstone="") & ~models.Q(state=State.RUNNING)
 _TONES = {State.PENDING: "medium", State.PAUSED: "medium", State.SUCCEEDED: "good", State.FAILED: "critical"}
 
 
 def keep_while_needed(collector: Any, field: Any, requests: Any, using: str) -> None:
     """An instance goes with its requests, but not while one is open or has a backup."""
-    needed = requests.filter(models.Q(state__in=OPEN) | models.Q(backup_until__isnull=False))
+    needed = requests.filter(IS_OPEN | HAS_BACKUP)
     if needed.exists():
         models.PROTECT(collector, field, needed, using)
     models.CASCADE(collector, field, requests, using)
