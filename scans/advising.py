@@ -11,10 +11,9 @@ from scans.analysis.advice.facts import Advice, Explanation, Facts, Slow, Step
 from scans.analysis.sharding import GROWTH_WINDOW, SHORTEST_TREND
 from scans.hot.merging import HotKey
 from scans.hot.wording import explain
-from scans.live.inspect import KeyReport
 from scans.live.server_audit import LAZYFREE
 from scans.models import Finding, Inspection, Instance
-from scans.monitoring import slow_commands
+from scans.monitoring import inspections, slow_commands
 
 MOST_SIGHTINGS = 400
 
@@ -98,8 +97,9 @@ def _add_heat(known: Facts, finding: Finding) -> None:
 
 def _add_inspection(known: Facts, finding: Finding) -> None:
     own = finding.instance.inspections.filter(state=Inspection.State.SUCCEEDED, db=finding.db, key=known.name)
-    saved = own.values_list("report", flat=True).first()
-    report = KeyReport(**saved or {})
+    if (latest := own.first()) is None:
+        return
+    report = inspections.report_of(latest)
     if report.type != finding.type or not report.length:
         return
     known.format = report.format

@@ -178,7 +178,7 @@ def descending(*columns: str) -> list[models.OrderBy]:
     return [(models.F(column) + 0).desc() for column in columns]
 
 
-WORST_FIRST = (*descending("severity", "bytes"), "pk")
+WORST_FIRST = (*descending("severity", "bytes"), models.F("pk").asc())
 
 
 class Observation(models.Model):

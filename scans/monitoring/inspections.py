@@ -72,7 +72,8 @@ def cancel(user: User, inspection: Inspection) -> None:
 
 
 def report_of(inspection: Inspection) -> KeyReport:
-    return KeyReport(**inspection.report) if inspection.report.get("version") == VERSION else KeyReport()
+    """Empty for a format that this Keywatch does not know."""
+    return KeyReport(**inspection.report) if inspection.report.get("version", VERSION) == VERSION else KeyReport()
 
 
 def _unfinished(pk: int) -> QuerySet[Inspection]:

@@ -4,6 +4,7 @@ import logging
 
 from django.utils import timezone
 
+from keywatch import formats
 from keywatch.jobs.lease import Lease
 from keywatch.jobs.models import Job
 from keywatch.jobs.queue import SCANS, JobKind, enqueue
@@ -12,6 +13,7 @@ from scans.monitoring import samples, slow_commands
 
 logger = logging.getLogger(__name__)
 
+FORMAT = 1
 INSPECTIONS_KEPT = 100
 
 
@@ -20,7 +22,9 @@ def request_tidying() -> None:
 
 
 def _run(lease: Lease) -> float | None:
-    for instance in Instance.objects.filter(pk__gt=lease.job.checkpoint.get("after", 0)).order_by("pk"):
+    saved = lease.job.checkpoint
+    formats.require(saved.get("version", FORMAT), FORMAT, "This checkpoint")
+    for instance in Instance.objects.filter(pk__gt=saved.get("after", 0)).order_by("pk"):
         for node in instance.watched_nodes.all():
             with lease.held():
                 samples.thin(node)
@@ -29,7 +33,7 @@ def _run(lease: Lease) -> float | None:
             slow_commands.prune(instance)
             ended = instance.inspections.exclude(state__in=Inspection.UNFINISHED)
             ended.filter(pk__in=ended.values("pk")[INSPECTIONS_KEPT:]).delete()
-            lease.save({"version": 1, "after": instance.pk})
+            lease.save({"version": FORMAT, "after": instance.pk})
         if lease.should_yield():
             return 0
     lease.save({})

@@ -4,7 +4,7 @@ from typing import Any
 
 from django import template
 
-from keywatch import units
+from scans.analysis.advice.words import ttl_in_words
 from scans.live.server_audit import listing
 from scans.live.slow_log_keys import LONGEST_ARGUMENT
 from scans.models import Finding
@@ -12,6 +12,7 @@ from scans.monitoring import slow_commands
 
 register = template.Library()
 register.filter(listing)
+register.filter("ttl", ttl_in_words)
 
 
 @register.simple_tag
@@ -28,8 +29,3 @@ def slow_log_of(finding: Finding) -> dict[str, Any] | None:
 @register.filter
 def share_of(part: float, whole: float | None) -> float | None:
     return part / whole if whole else None
-
-
-@register.filter
-def ttl(milliseconds: int | None) -> str:
-    return "unknown" if milliseconds is None else "none" if milliseconds < 0 else units.duration(milliseconds / 1000)

@@ -13,4 +13,4 @@ def length_in_words(type_name: str, length: int | None) -> str:
 
 
 def ttl_in_words(ttl_ms: int | None) -> str:
-    return "unknown" if ttl_ms is None else "none" if ttl_ms == NO_TTL else units.duration(ttl_ms / 1000)
+    return "unknown" if ttl_ms is None else "none" if ttl_ms <= NO_TTL else units.duration(ttl_ms / 1000)
