@@ -11,7 +11,9 @@ DESKTOP: Any = {"width": 1400, "height": 900}
 PHONE: Any = {"width": 375, "height": 740}
 CHARTS_DRAWN = "[...document.querySelectorAll('.chart')].every((chart) => chart.querySelector('.main-svg'))"
 _SERIOUS = """async (rules) => {
-  const { violations } = await axe.run({ resultTypes: ["violations"], ...(rules && { runOnly: rules }) });
+  // Preloading copies style sheets into the page, which its content security policy reports as an error.
+  const options = { preload: false, resultTypes: ["violations"], ...(rules && { runOnly: rules }) };
+  const { violations } = await axe.run(options);
   return violations.filter(({ impact }) => ["serious", "critical"].includes(impact))
     .map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 160)} ${nodes[0].any[0]?.message ?? ""}`);
 }"""

@@ -120,7 +120,7 @@ class Findings:
         if not self._text or self.are_few:
             return []
         named = Finding.objects.filter(key_digest=keynames.digest(keynames.parse(self._text)))
-        return list(_within(named, self._instances).values_list("pk", flat=True)[:FEW])
+        return list(_within(named, self._instances).values_list("pk", flat=True)[:MOST_COUNTED])
 
     @cached_property
     def _sums(self) -> dict[str, int]:

@@ -66,6 +66,7 @@ def test_every_filter_and_sort_gives_the_right_rows_by_either_plan(cast, call, f
 
 def test_a_count_that_stopped_short_says_so(cast, call, fleet, monkeypatch):
     monkeypatch.setattr(listing, "MOST_COUNTED", 5)
+    monkeypatch.setattr(listing, "FEW", 5)
     counts = [call(cast.viewer, f"findings?limit=2&{query}").json() for query in ("triage=attention", "type=set")]
     needing = sum(each.state == "open" and each.triage != "accepted" for each in fleet)
     assert [(each["count"], each["count_is_exact"]) for each in counts] == [(needing, True), (5, False)]
