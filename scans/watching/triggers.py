@@ -20,7 +20,7 @@ BASELINE = timedelta(minutes=16)
 # The sample that shows a jump covers the minute before it.
 FRESH = timedelta(seconds=90)
 LEAST_SAMPLES = 3
-MOST_NEW_PER_TICK, MOST_STARTS_PER_TICK = 500, 40
+MOST_NEW_PER_TICK, MOST_STARTS_PER_TICK = 250, 20
 # A figure has jumped when it has doubled, and has also grown by this much.
 JUMPS: dict[str, tuple[float, Callable[[float], str]]] = {
     "ops": (1000, lambda ops: f"{ops:,.0f} calls a second"),

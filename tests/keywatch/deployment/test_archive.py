@@ -6,11 +6,11 @@ import pytest
 import zstandard
 from django.apps import apps
 from django.core.management import CommandError, call_command
-from django.db import connection, models
+from django.db import connection, models, transaction
 from django.db.migrations.loader import MigrationLoader
 
 from keywatch.access.models import Team
-from keywatch.deployment import archive, restoring
+from keywatch.deployment import archive, restoring, sequences
 from keywatch.jobs import presence
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -32,7 +32,7 @@ AWKWARD = {
 
 def fill_every_table(tables):
     """One row each, with the number 1, so that every foreign key finds its row."""
-    with connection.constraint_checks_disabled():
+    with transaction.atomic():
         for model in tables:
             values = {
                 field.attname: 1
@@ -42,6 +42,8 @@ def fill_every_table(tables):
             }
             if not model._base_manager.filter(pk=values[model._meta.pk.attname]).exists():
                 model._base_manager.bulk_create([model(**values)])
+            if isinstance(model._meta.pk, models.AutoField):
+                sequences.advance(model._meta.db_table, 1)
 
 
 def rows_of(tables):
