@@ -1,5 +1,6 @@
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 from collections import Counter
@@ -49,6 +50,8 @@ def main() -> int:
     parser.add_argument("--plant", choices=BUGS, help="give the workers this bug, which must show as a violation")
     given = parser.parse_args()
     print(f"Soaking for {given.seconds:.0f} s with the seed {given.seed}. Starting the fleet.", flush=True)
+    # So that being stopped also stops all that was started.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         try:
             trial = Trial(stack, given.seed, given.plant)

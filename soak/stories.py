@@ -153,7 +153,11 @@ class Telling:
     def _withhold(self) -> None:
         """Nobody with the right approves it. Everyone else tries, and a job for it is put in the queue."""
         story, office = self.story, self.office
-        while time.monotonic() < self._deadline and office.ask("viewer", story.path)["planned_at"] is None:
+        # It may also end unplanned, if a failover has dropped its keys.
+        while time.monotonic() < self._deadline:
+            request = office.ask("viewer", story.path)
+            if request["planned_at"] or request["state"] not in OPEN:
+                break
             time.sleep(0.3)
         if story.fate == "rejected":
             office.tries("approver", f"{story.path}/reject", {})
