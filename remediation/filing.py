@@ -56,6 +56,9 @@ def submit(user: User, draft: Draft) -> Remediation:
 def revise(user: User, request: Remediation, draft: Draft) -> None:
     if user != request.requested_by:
         raise Forbidden("Only the person who filed a request can edit it.")
+    # Its history names its keys, and would go with it.
+    if draft.instance.team_id != request.instance.team_id:
+        raise Refusal("A request cannot move to another team's instance. Cancel it, and file a new one.")
     edited = from_draft(user, draft)
     edited.pk, edited.created_at, edited.own_reads = request.pk, request.created_at, request.own_reads
     _planned(edited)

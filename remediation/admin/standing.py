@@ -2,6 +2,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
@@ -13,6 +14,7 @@ from keywatch.templatetags.keywatch import ago, pill, size
 from remediation import standing
 from remediation.admin.forms import DurationField, attempt, text_area
 from remediation.models import Remediation, StandingApproval
+from remediation.models.approval import with_spending
 from remediation.models.policy import PATTERNS_HELP
 from scans.models import Instance
 
@@ -38,6 +40,9 @@ class StandingApprovalAdmin(TeamAdmin):
     list_display = ["reason", "granted_by", "condition", "covers", "used", "ends"]
     list_select_related = ["granted_by"]
     when_empty = f"An approver can approve remedies in advance, for the hours when nobody is awake. {INTRO}"
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        return with_spending(super().get_queryset(request))
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return holds_anywhere(user_of(request), Role.APPROVER)

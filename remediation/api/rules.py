@@ -3,8 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from django.db.models import OuterRef, Prefetch, Q, QuerySet, Subquery, Sum
-from django.db.models.functions import Coalesce
+from django.db.models import Prefetch, Q, QuerySet
 from django.forms import model_to_dict
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
@@ -19,7 +18,8 @@ from keywatch.refusals import Refusal
 from remediation import cleanups, policies, standing, switch
 from remediation.api.schemas import EventOut, Id, RequestDetail, RequestIn, Size, TextIn
 from remediation.durations import Duration
-from remediation.models import Approval, Cleanup, Policy, Remediation, StandingApproval, Stop
+from remediation.models import Cleanup, Policy, Remediation, StandingApproval, Stop
+from remediation.models.approval import with_spending
 from scans.models import Instance
 
 router = Router(tags=["approval rules"])
@@ -51,10 +51,6 @@ class StandingOut(Schema):
     @staticmethod
     def resolve_instances(row: StandingApproval) -> list[int]:
         return [instance.pk for instance in row.instances.all()]
-
-    @staticmethod
-    def resolve_used_bytes(row: Any) -> Any:
-        return row.spent if hasattr(row, "spent") else row.used_bytes
 
     @staticmethod
     def resolve_patterns(row: StandingApproval) -> list[str]:
@@ -104,10 +100,8 @@ def standing_approvals(
     }
     rows = StandingApproval.objects.filter(states[state] if state else Q())
     rows = rows if instance is None else rows.filter(instances=instance)
-    spent = Approval.objects.filter(Approval.SPENDS, standing=OuterRef("pk")).order_by().values("standing")
-    rows = rows.annotate(spent=Coalesce(Subquery(spent.annotate(total=Sum("bytes")).values("total")), 0))
     covered = Prefetch("instances", Instance.objects.only("pk"))
-    return visible(user_of(request), rows.select_related("granted_by").prefetch_related(covered))
+    return visible(user_of(request), with_spending(rows).select_related("granted_by").prefetch_related(covered))
 
 
 @router.get("/standing-approvals/{int:pk}", response=StandingOut, summary="Read a standing approval")

@@ -1,5 +1,6 @@
 from django.conf import settings
 from django.db import models
+from django.db.models.functions import Coalesce
 from django.urls import reverse
 from django.utils import timezone
 
@@ -43,7 +44,8 @@ class StandingApproval(models.Model):
 
     @property
     def used_bytes(self) -> int:
-        return self.uses.filter(Approval.SPENDS).aggregate(total=models.Sum("bytes"))["total"] or 0
+        listed = self if hasattr(self, "spent") else with_spending(StandingApproval.objects.all()).get(pk=self.pk)
+        return int(vars(listed)["spent"])
 
 
 class Approval(models.Model):
@@ -68,3 +70,9 @@ class Approval(models.Model):
 
     def __str__(self) -> str:
         return f"Approval of request {self.remediation_id} by {self.user}"
+
+
+def with_spending(rows: "models.QuerySet[StandingApproval]") -> "models.QuerySet[StandingApproval]":
+    """So that a list needs no query for each row's `used_bytes`."""
+    uses = Approval.objects.filter(Approval.SPENDS, standing=models.OuterRef("pk")).order_by().values("standing")
+    return rows.annotate(spent=Coalesce(models.Subquery(uses.annotate(total=models.Sum("bytes")).values("total")), 0))

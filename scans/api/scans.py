@@ -67,7 +67,8 @@ def list_scans(
     request: HttpRequest, instance: int | None = None, state: Annotated[Scan.State, spelt_out(Scan.State)] | None = None
 ) -> QuerySet[Scan]:
     """Newest first."""
-    parts = Prefetch("parts", ScanPart.objects.defer("result"), to_attr="parts_under_way")
+    # Fills the property, which would otherwise ask for each scan.
+    parts: Any = Prefetch("parts", ScanPart.objects.defer("result"), to_attr=Scan.parts_under_way.name)
     scans = visible(user_of(request), Scan.objects.defer("report").prefetch_related(parts))
     scans = scans.filter(state=state) if state else scans
     return scans if instance is None else scans.filter(instance=find(request, Instance.objects.all(), instance))

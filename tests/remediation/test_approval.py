@@ -8,7 +8,7 @@ from django.db import connection
 from django.db.models import ProtectedError
 
 from keywatch.access.accounts import add_user
-from keywatch.access.models import Role
+from keywatch.access.models import Role, Team
 from keywatch.audit.trail import history
 from keywatch.jobs.queue import enqueue
 from keywatch.refusals import Conflict, Forbidden, Refusal
@@ -76,6 +76,13 @@ def test_an_edit_voids_the_approval(desk, redis, request_):
     filing.revise(desk.cast.requester, approved(desk, request_), desk.draft("gradual_delete", "cart"))
     assert (desk.work(request_).state, redis.hlen("cart")) == ("pending", 1000)
     assert (desk.approve(request_).state, request_.action) == ("succeeded", "gradual_delete")
+
+
+def test_an_edit_cannot_take_a_request_to_another_team(desk, request_, server):
+    add_user("requester", Role.DBA, "elsewhere")
+    desk.use(server, name="theirs", team=Team.named("elsewhere"))
+    with pytest.raises(Refusal, match="another team's instance"):
+        filing.revise(desk.cast.requester, request_, desk.draft("unlink", "cart"))
 
 
 def test_a_new_address_voids_the_approval_and_bars_undo(desk, redis, request_, server, start):

@@ -59,7 +59,10 @@ def test_a_finding_can_be_found_and_accepted_by_keyboard_alone(page, start):
 
     page.goto(site.url)
     page.wait_for_selector("[name=username]:focus")
-    keys.type(f"chief\t{password}\n")
+    keys.type("chief")
+    keys.press("Tab")
+    keys.type(password)
+    keys.press("Enter")
     tab_to("#menu a[href$='findinggroup/']")
     keys.press("Enter")
     tab_to("select[name=action]")
