@@ -122,7 +122,7 @@ def _report(what: str, times: Times) -> None:
 def measure(site: Site, database: str) -> None:
     pages: Times = defaultdict(list)
     calls: Times = defaultdict(list)
-    for name, *role in (("member", "dba", "--team", "checkout"), ("chief", "admin")):
+    for name, *role in (("member", "dba", "--team", "search"), ("chief", "admin")):
         password = site.password(name, *role)
         charted = time_pages(site, visitor(site, name, password), pages)
         time_api(site, site.token(name, *role), calls)

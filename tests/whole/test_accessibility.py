@@ -72,4 +72,6 @@ def test_a_finding_can_be_found_and_accepted_by_keyboard_alone(page, start):
     tab_to("tbody [type=checkbox]")
     keys.press("Space")
     keys.press("Enter")
-    expect(page.locator(".messagelist")).to_contain_text("Accepted")
+    expect(page.locator(".messagelist")).to_contain_text("Changed")
+    accepted = site.api(site.token("chief", "admin"), "findings?triage=accepted")["items"]
+    assert any(each["triage_reason"] == "It is meant to be big." for each in accepted)

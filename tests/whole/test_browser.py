@@ -39,7 +39,8 @@ def test_the_whole_loop_in_a_browser(page, start, server):
     expect(page.get_by_label("The biggest keys")).to_contain_text('<a href="/x">tag</a>')
     assert page.locator(".chart a, .chart img").count() == 0
     page.locator(".treemap text", has_text="leaderboard").click(force=True)
-    page.locator("#result_list").get_by_role("link", name="leaderboard").click()
+    page.wait_for_url("**/console/**")
+    page.get_by_role("table").get_by_role("link", name="leaderboard").click()
     expect(page.get_by_text("Reading it whole blocks every client for about")).to_be_visible()
     page.locator("#remedies").get_by_role("link", name="Delete", exact=True).click()
     page.fill("[name=reason]", "Last season's ranking.")
