@@ -1,6 +1,8 @@
 """The REST API's frame. Each app adds its calls as `router` in a module named `api`."""
 
 import math
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from django.conf import settings
@@ -9,7 +11,7 @@ from django.db.models import Model, QuerySet, TextChoices
 from django.forms import BaseForm
 from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.module_loading import import_string
-from ninja import NinjaAPI, Schema
+from ninja import Field, NinjaAPI, Schema
 from ninja.errors import AuthenticationError, Throttled
 from ninja.security import HttpBearer
 from pydantic import WithJsonSchema
@@ -40,6 +42,11 @@ class Strict(Schema):
     model_config = {"extra": "forbid"}
 
 
+class Paging(Schema):
+    limit: int = Field(settings.NINJA_PAGINATION_PER_PAGE, ge=1, le=settings.NINJA_PAGINATION_MAX_LIMIT)
+    offset: int = Field(0, ge=0, le=2**31)
+
+
 api = NinjaAPI(
     title="Keywatch",
     version="1",
@@ -64,6 +71,16 @@ def find(request: HttpRequest, rows: QuerySet[M], pk: int) -> M:
     # The renderer masks key names by whose rows a reply is about.
     vars(request).setdefault("found_rows", []).append(row)
     return row
+
+
+def list_reply(request: HttpRequest, schema: type[Schema], rows: Iterable[Model], count: int) -> HttpResponse:
+    """For a schema that nests no other. Validating a thousand rows would take longer than fetching them."""
+    getters = {
+        name: getattr(schema, f"resolve_{name}", None) or attrgetter(field.alias or name)
+        for name, field in schema.model_fields.items()
+    }
+    items = [{name: get(row) for name, get in getters.items()} for row in rows]
+    return api.create_response(request, {"items": items, "count": count}, status=200)
 
 
 def valid(form: F) -> F:

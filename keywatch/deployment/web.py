@@ -46,6 +46,8 @@ class Server(BaseApplication):  # type: ignore[misc]
             application = import_module("keywatch.wsgi").application
             import_module(settings.ROOT_URLCONF)
             gc.freeze()
+            # A list of a thousand rows would otherwise set off a hundred collections.
+            gc.set_threshold(20_000)
             gc.enable()
             self._prepare()
         except (CommandError, ImproperlyConfigured) as error:

@@ -7,7 +7,7 @@ from ninja import Query, Router, Status
 from ninja.pagination import paginate
 
 from keywatch.access.permissions import user_of, visible
-from keywatch.api import find
+from keywatch.api import Paging, find, list_reply
 from keywatch.audit.trail import history
 from keywatch.refusals import Refusal
 from remediation import filing, key_list, workflow
@@ -49,9 +49,8 @@ def create(request: HttpRequest, body: RequestIn) -> Status[Remediation]:
     return Status(201, filing.submit(user_of(request), body.draft(request)))
 
 
-@router.get("/remediations", response=list[schemas.RequestOut], summary="List requests")
-@paginate
-def index(request: HttpRequest, filters: Query[schemas.RequestFilters]) -> QuerySet:
+@router.get("/remediations", response=schemas.RequestPage, summary="List requests")
+def index(request: HttpRequest, filters: Query[schemas.RequestFilters], paging: Query[Paging]) -> HttpResponseBase:
     user = user_of(request)
     rows = workflow.waiting_for(user) if filters.inbox else visible(user, Remediation.objects.all())
     exact = {
@@ -77,7 +76,8 @@ def index(request: HttpRequest, filters: Query[schemas.RequestFilters]) -> Query
         rows = rows.filter(pk__in=Approval.objects.filter(standing=filters.standing_approval).values("remediation"))
     if filters.finding is not None:
         rows = rows.filter(requests_about(find(request, Finding.objects.all(), filters.finding)))
-    return rows.select_related("requested_by").defer("shown", "preview")
+    page = rows.select_related("requested_by").defer("shown", "preview", "warnings", "own_reads")
+    return list_reply(request, schemas.RequestOut, page[paging.offset :][: paging.limit], rows.count())
 
 
 @router.get("/remediations/{int:pk}", response=RequestDetail, summary="Read a request")

@@ -197,6 +197,11 @@ class RequestOut(Schema):
         return bool(row.undoing_from)
 
 
+class RequestPage(Schema):
+    items: list[RequestOut]
+    count: int
+
+
 class RequestDetail(RequestOut):
     plan_digest: str
     approved_by: list[str]

@@ -2,12 +2,11 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
-from django.conf import settings
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from ninja import Field, Query, Router, Schema
 
 from keywatch.access.permissions import user_of
-from keywatch.api import api, find, valid
+from keywatch.api import Paging, api, find, valid
 from keywatch.refusals import Refusal
 from scans import advising, export, listing, masking
 from scans.analysis import calculator
@@ -17,11 +16,6 @@ from scans.selection import FindingFilters
 
 router = Router()
 MOST_SIGHTINGS = 1000
-
-
-class Paging(Schema):
-    limit: int = Field(settings.NINJA_PAGINATION_PER_PAGE, ge=1, le=settings.NINJA_PAGINATION_MAX_LIMIT)
-    offset: int = Field(0, ge=0, le=2**31)
 
 
 class Triaged(Schema):

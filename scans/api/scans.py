@@ -1,13 +1,12 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from django.db.models import Prefetch, QuerySet
+from django.db.models import Prefetch, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
-from ninja import Field, Router, Schema, Status
-from ninja.pagination import paginate
+from ninja import Field, Query, Router, Schema, Status
 
 from keywatch.access.permissions import user_of, visible
-from keywatch.api import find, spelt_out
+from keywatch.api import Paging, find, list_reply, spelt_out
 from scans import export, workflow
 from scans.fleet.instance_form import LARGEST_DB
 from scans.models import Instance, Scan, ScanPart
@@ -50,6 +49,11 @@ class ScanOut(Schema):
     big_key_count: int
 
 
+class ScanPage(Schema):
+    items: list[ScanOut]
+    count: int
+
+
 class ScanDetail(ScanOut):
     report: dict[str, Any] = Field(description="As `keywatch scan --json` prints it; the big keys are findings.")
 
@@ -61,17 +65,23 @@ def start_scan(request: HttpRequest, given: NewScan) -> Any:
     return Status(201, workflow.start(user_of(request), instance, **given.dict(exclude={"instance"})))
 
 
-@router.get("/scans", response=list[ScanOut])
-@paginate
+@router.get("/scans", response=ScanPage)
 def list_scans(
-    request: HttpRequest, instance: int | None = None, state: Annotated[Scan.State, spelt_out(Scan.State)] | None = None
-) -> QuerySet[Scan]:
+    request: HttpRequest,
+    paging: Query[Paging],
+    instance: int | None = None,
+    state: Annotated[Scan.State, spelt_out(Scan.State)] | None = None,
+) -> HttpResponse:
     """Newest first."""
-    # Fills the property, which would otherwise ask for each scan.
-    parts: Any = Prefetch("parts", ScanPart.objects.defer("result"), to_attr=Scan.parts_under_way.name)
-    scans = visible(user_of(request), Scan.objects.defer("report").prefetch_related(parts))
+    scans = visible(user_of(request), Scan.objects.all())
     scans = scans.filter(state=state) if state else scans
-    return scans if instance is None else scans.filter(instance=find(request, Instance.objects.all(), instance))
+    scans = scans if instance is None else scans.filter(instance=find(request, Instance.objects.all(), instance))
+    # Sorting the IDs alone spares reading every scan of a team.
+    page = list(Scan.objects.defer("report").filter(pk__in=scans.values("pk")[paging.offset :][: paging.limit]))
+    cached_as: str = "parts_under_way"
+    parts: Any = Prefetch("parts", ScanPart.objects.defer("result"), to_attr=cached_as)
+    prefetch_related_objects([scan for scan in page if scan.is_unfinished], parts)
+    return list_reply(request, ScanOut, page, scans.count())
 
 
 @router.get("/scans/{int:pk}", response=ScanDetail)

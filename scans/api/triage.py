@@ -8,10 +8,10 @@ from ninja.pagination import paginate
 from pydantic import BeforeValidator
 
 from keywatch.access.permissions import user_of, visible
-from keywatch.api import Strict, api, find
+from keywatch.api import Paging, Strict, api, find
 from keywatch.refusals import Refusal
 from scans import export, listing, triage
-from scans.api.findings import FindingOut, Paging, Triaged
+from scans.api.findings import FindingOut, Triaged
 from scans.models import Comment, Finding, FindingGroup
 from scans.selection import FindingFilters, GroupFilters, Id, Moment, tidy
 
