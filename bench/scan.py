@@ -1,6 +1,8 @@
 """How fast a scan is, beside redis-cli, and how much memory it takes."""
 
 import json
+import random
+import string
 from datetime import datetime
 from statistics import median
 
@@ -28,6 +30,7 @@ def redis_cli(server: Server, *options: str) -> float:
 def run() -> None:
     tiny()
     standalone()
+    worded()
     cluster()
     default_flags()
 
@@ -74,6 +77,22 @@ def _through_a_worker(server: Server, command_seconds: float) -> None:
         seconds, peak = median(times), peak_megabytes(site.child("scans").pid)
     measured = f"{seconds:.1f} s ({seconds / command_seconds - 1:+.0%}), {peak:.0f} MB"
     row("the same through a worker, request to stored report", measured, "within 15%", seconds < command_seconds * 1.15)
+
+
+def worded() -> None:
+    """Names whose IDs have no telling form cost the most to sort into patterns."""
+    count, chance = scaled(1_000_000), random.Random(1)
+
+    def word() -> str:
+        return "".join(chance.choices(string.ascii_lowercase, k=9))
+
+    kinds = [lambda: f"user:{word()}:cart", lambda: f"mail:{word()}@example.com", lambda: b"id:" + chance.randbytes(16)]
+    with Server() as server:
+        load(server, (["SET", kinds[number % 3](), 1] for number in range(count)))
+        rounds = [(keywatch(server, "--pace", "full").seconds, redis_cli(server, *KEYSTATS)) for _ in range(ROUNDS)]
+    ours, theirs = map(median, zip(*rounds, strict=True))
+    row(f"`keywatch scan --pace full`, {count:,} keys with word, e-mail and binary IDs", f"{ours:.1f} s")
+    _against(f"`redis-cli {' '.join(KEYSTATS)}`", ours, theirs, 2)
 
 
 def cluster() -> None:

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 from keywatch.servers.connection import Argument, Command, Connection, pack, replicas_in
 from keywatch.servers.errors import Refused
 from keywatch.servers.pacing import BatchSize, Governor, Pace, Work
+from keywatch.servers.timing import TIME, seconds_of
 from remediation.steps.criteria import Criteria
 from remediation.steps.evidence import Shown
 from remediation.steps.halts import NotNow
@@ -25,7 +26,6 @@ BATCH_BYTES = 1024**2
 MOST_NOTES = 5
 # Stands for a key's index in parts of a backup that hold many small keys.
 MANY = -1
-_TIME = pack([["TIME"]])
 
 
 class Journal(Protocol):
@@ -215,11 +215,10 @@ class Run:
             time.sleep(0.002)
 
     def _exchange(self, node: Node, connection: Connection, packed: bytes, replies_due: int) -> list[Any]:
-        """The server's own clock times the batch, so distance does not count as cost."""
-        connection.send(_TIME + packed + _TIME)
+        connection.send(TIME + packed + TIME)
         self.catch_up()
         before, *replies, after = connection.receive(replies_due + 2)
-        self.seconds = max(_seconds(*checked([after])) - _seconds(*checked([before])), 0)
+        self.seconds = max(seconds_of(*checked([after])) - seconds_of(*checked([before])), 0)
         self._governor(node).spend(self.seconds)
         return replies
 
@@ -233,11 +232,7 @@ class Run:
         renew_at, deadline = self._deadlines.get(node, (0, 0))
         if time.monotonic() >= renew_at:
             span = self.journal.fence_seconds
-            renew_at, deadline = time.monotonic() + span / 2, int((_seconds(node.writer.call("TIME")) + span) * 1000)
+            renew_at, deadline = time.monotonic() + span / 2, int((seconds_of(node.writer.call("TIME")) + span) * 1000)
             self.journal.note_writing()
             self._deadlines[node] = renew_at, deadline
         return deadline
-
-
-def _seconds(clock: list[bytes]) -> float:
-    return int(clock[0]) + int(clock[1]) / 1e6

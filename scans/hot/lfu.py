@@ -13,11 +13,11 @@ from keywatch.servers.connection import Connection, Info, key_counts, pack
 from keywatch.servers.distrust import KEYSPACE_SLACK, Paging
 from keywatch.servers.errors import Refused
 from keywatch.servers.pacing import BatchSize, Governor, Pace, Work
+from keywatch.servers.timing import TIME, seconds_of
 from scans.hot.sightings import LFU, LONGEST_NAME, MOST_KEYS, Sighting, Unusable
 
 # A new key starts here.
 FRESH_COUNTER = 5
-_TIME = pack([["TIME"]])
 _QUESTION = b"*3\r\n$6\r\nOBJECT\r\n$4\r\nFREQ\r\n$%d\r\n%b\r\n"
 
 # The server's run ID, a database and a cursor.
@@ -85,7 +85,7 @@ class CounterWalk:
         while (has_more or names) and self._wait_turn(go_on):
             scan = pack([["SCAN", cursor, "COUNT", self._batch.size]]) if has_more else b""
             began = time.monotonic()
-            node.send(_TIME + scan + questions + _TIME)
+            node.send(TIME + scan + questions + TIME)
             self._keep(db, *answered)
             before, *pages = node.receive(1 + has_more)
             if pages and isinstance(pages[0], Refused):
@@ -94,7 +94,7 @@ class CounterWalk:
             paging.turn(max(self._batch.size, len(next_names)), cursor.decode(), next_cursor.decode())
             questions = b"".join([_QUESTION % (len(name), name) for name in next_names])
             *counters, after = node.receive(len(names) + 1)
-            seconds = time.monotonic() - began if isinstance(after, Refused) else _clock(after) - _clock(before)
+            seconds = time.monotonic() - began if isinstance(after, Refused) else seconds_of(after) - seconds_of(before)
             self._governor.spend(seconds)
             self._batch.record(len(names) or self._batch.size, seconds)
             self._cursor, answered = cursor, (names, counters)
@@ -124,7 +124,3 @@ class CounterWalk:
         if len(self._top) > 4 * MOST_KEYS:
             self._top = dict(heapq.nlargest(MOST_KEYS, self._top.items(), key=lambda item: item[1]))
             self._floor = min(self._top.values())
-
-
-def _clock(reply: list[bytes]) -> float:
-    return int(reply[0]) + int(reply[1]) / 1e6

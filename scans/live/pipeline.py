@@ -9,10 +9,10 @@ from collections import deque
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
-from keywatch.servers.connection import Connection, pack
+from keywatch.servers.connection import Connection
 from keywatch.servers.pacing import BatchSize, Governor
+from keywatch.servers.timing import TIME, seconds_of
 
-_TIME = pack([["TIME"]])
 # The server's clock, read before and after a batch, misses the reading and writing of the socket.
 SOCKET_SECONDS, SOCKET_FACTOR = 30e-6, 1.1
 LEAST_IN_FLIGHT = 6
@@ -40,7 +40,7 @@ class _Sent(NamedTuple):
 class Pipeline:
     def __init__(self, connection: Connection, governor: Governor, *, has_clock: bool) -> None:
         self._connection, self._governor = connection, governor
-        self._bracket = _TIME if has_clock else b""
+        self._bracket = TIME if has_clock else b""
         self._ready: deque[tuple[Errand, Batch]] = deque()
         self._sent: deque[_Sent] = deque()
         self.best_round_trip = float("inf")
@@ -92,7 +92,7 @@ class Pipeline:
             before, after = replies.pop(0), replies.pop()
             if isinstance(before, list) and isinstance(after, list):
                 # Clamped, in case the server's clock was set meanwhile.
-                seconds = min(max(_seconds(after) - _seconds(before), 0), round_trip)
+                seconds = min(max(seconds_of(after) - seconds_of(before), 0), round_trip)
         seconds *= SOCKET_FACTOR
         sent.batch.size.record(sent.batch.items, seconds)
         self._governor.spend(seconds + SOCKET_SECONDS - sent.booked_seconds)
@@ -104,7 +104,3 @@ class Pipeline:
         except StopIteration:
             return
         (self._ready.appendleft if first else self._ready.append)((errand, batch))
-
-
-def _seconds(clock: list[bytes]) -> float:
-    return int(clock[0]) + int(clock[1]) / 1e6

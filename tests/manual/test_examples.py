@@ -98,7 +98,11 @@ def test_deploying(run, start, tmp_path):
         if "s3://" in block:
             places["s3://backups/keywatch"] = shlex.quote(start(S3()).url("keywatch"))
             places |= {"redis://broker.example.com:6379": start(Server()).url, "0.0.0.0": "127.0.0.1"}
-        run(f"mkdir in-{number}; cd in-{number}; keywatch prepare\n{block}", places, KEYWATCH_HOME=str(tmp_path / str(number)))
+        run(
+            f"mkdir in-{number}; cd in-{number}; keywatch prepare\n{block}",
+            places,
+            KEYWATCH_HOME=str(tmp_path / str(number)),
+        )
 
 
 @pytest.mark.parametrize("page", pages_with("python"), ids=lambda page: page.name)
