@@ -119,5 +119,6 @@ def _seconds(server: Server, connection: Connection, command: list[Any]) -> floa
     connection.call("MEMORY", "PURGE")
     np.ones(CACHE_BYTES, np.uint8).sum()
     server.client.config_resetstat()
-    connection.call(*command)
+    # Keywatch's own connection refuses a reply this large.
+    server.client.execute_command(*command)
     return max(int(server.client.info("commandstats")[f"cmdstat_{command[0].lower()}"]["usec"]), 1) / 1e6
